@@ -1,0 +1,49 @@
+"""A set of chips that share one job, and the ways to split an array among them and put it back together.
+
+Everything here runs inside `shard_map`.
+"""
+
+import dataclasses
+import math
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+Tree = TypeVar("Tree")
+
+
+@dataclasses.dataclass(frozen=True)
+class Axis:
+    """The default is one chip, which needs no mesh."""
+
+    names: tuple[str, ...] = ()
+    size: int = 1
+
+    def index(self) -> Array:
+        return jax.lax.axis_index(self.names) if self.names else jnp.int32(0)
+
+    def share_size(self, total: int) -> int:
+        """Shares are equal, so the last chips hold padding when `total` doesn't divide."""
+        return math.ceil(total / self.size)
+
+    def is_real(self, total: int) -> Bool[Array, " share"]:
+        """Which entries of this chip's share are not padding."""
+        return self.share(jnp.ones(total, bool), along=0)
+
+    def share(self, whole: Array, along: int, size: int | None = None) -> Array:
+        """This chip's slice of an array that every chip holds, padded with zeros. Nothing is sent."""
+        size = size or self.share_size(whole.shape[along])
+        padding = [(0, 0)] * whole.ndim
+        padding[along] = (0, size * self.size - whole.shape[along])
+        return jax.lax.dynamic_slice_in_dim(jnp.pad(whole, padding), self.index() * size, size, along)
+
+    def gather(self, share: Array, along: int, total: int) -> Array:
+        """The inverse of `share`: one all-gather, with the padding cut off."""
+        whole = jax.lax.all_gather(share, self.names, axis=along % share.ndim, tiled=True) if self.names else share
+        return jax.lax.slice_in_dim(whole, 0, total, axis=along)
+
+    def sum(self, tree: Tree) -> Tree:
+        """One all-reduce."""
+        return jax.lax.psum(tree, self.names) if self.names else tree

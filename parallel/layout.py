@@ -1,0 +1,108 @@
+"""Layout strings, and the meshes that they stand for."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from parallel.axis import Axis
+
+# `seq` and `space` use the same chips in turn. The smaller of the two spans the inner mesh axis, the larger both.
+MESH_AXES = ("data", "outer", "inner")
+EXAMPLE = "data=2,seq=4,space=4"
+
+WHOLE = PartitionSpec()
+BY_DATA = PartitionSpec("data")
+
+
+class LayoutError(ValueError):
+    """A layout that can't be read or can't be placed. The message says what would work."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    data: int = 1
+    seq: int = 1
+    space: int = 1
+
+    def __post_init__(self) -> None:
+        if self.group % self.seq or self.group % self.space:
+            raise LayoutError(
+                f"seq={self.seq} and space={self.space} run on the same chips, so one must divide the other. "
+                f"Try seq={self.group},space={self.group}."
+            )
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Layout":
+        axes = [field.name for field in dataclasses.fields(cls)]
+        sizes: dict[str, int] = {}
+        for term in filter(str.strip, (text or "").lower().split(",")):
+            match = re.fullmatch(r"\s*(\w+)\s*=\s*([1-9][0-9]{0,8})\s*", term)
+            if not match:
+                raise LayoutError(
+                    f"Can't read {term.strip()!r} in the layout. Write axis=size, with sizes from 1 up and commas "
+                    f"between them, as in {EXAMPLE}."
+                )
+            name = match[1]
+            if name not in axes:
+                guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, axes, 1))
+                raise LayoutError(f"The layout has no axis {name!r}.{guess} The axes are {', '.join(axes)}.")
+            if name in sizes:
+                raise LayoutError(f"The layout gives {name} twice. Give each axis once, as in {EXAMPLE}.")
+            sizes[name] = int(match[2])
+        return cls(**sizes)
+
+    @property
+    def group(self) -> int:
+        """How many chips work on one world."""
+        return max(self.seq, self.space)
+
+    @property
+    def devices(self) -> int:
+        return self.data * self.group
+
+    def __str__(self) -> str:
+        return f"data={self.data},seq={self.seq},space={self.space}"
+
+
+class Chips:
+    """A layout placed on devices."""
+
+    def __init__(self, layout: Layout, devices: Sequence[Any] | None = None) -> None:
+        devices = jax.devices() if devices is None else devices
+        if layout.devices > len(devices):
+            raise LayoutError(
+                f"The layout {layout} needs {layout.devices} devices, and there are {len(devices)}. Choose a smaller "
+                f"one, or use virtual CPU devices: --devices {layout.devices}, or JAX_NUM_CPU_DEVICES={layout.devices} "
+                "in the environment."
+            )
+        inner = min(layout.seq, layout.space)
+        grid = np.array(devices[: layout.devices]).reshape(layout.data, layout.group // inner, inner)
+        self.layout = layout
+        self.mesh = Mesh(grid, MESH_AXES)
+        self.platform: str = devices[0].platform
+        self.data = self._axis("data")
+        self.group = self._axis("outer", "inner")
+        self.everyone = self._axis(*MESH_AXES)
+        self.seq, self.space = (
+            self.group if size > inner else self._axis("inner") for size in (layout.seq, layout.space)
+        )
+
+    def _axis(self, *names: str) -> Axis:
+        # Leaving out axes of size 1 leaves out collectives that would send nothing.
+        spanned = tuple(name for name in names if self.mesh.shape[name] > 1)
+        return Axis(spanned, int(np.prod([self.mesh.shape[name] for name in spanned])))
+
+    def sharding(self, spec: PartitionSpec) -> NamedSharding:
+        return NamedSharding(self.mesh, spec)
+
+    def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
+        """`shard_map` over the whole mesh."""
+        # The check would take an all-gather's result to differ by chip, and would add all-reduces of its own to
+        # gradients. With it off, what is written in this package is all that crosses the wire.
+        return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
