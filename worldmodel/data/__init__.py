@@ -1,0 +1,1 @@
+"""Episode stores, and the Grain pipeline that draws training clips from them."""

@@ -1,0 +1,128 @@
+"""Sequences of named arrays in ArrayRecord files. Episode stores and a run's latents both use it.
+
+docs/formats.md describes the files.
+"""
+
+import bisect
+import json
+import math
+from collections.abc import Iterator, Mapping
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
+from grain.sources import ArrayRecordDataSource
+
+from worldmodel.errors import UserError
+from worldmodel.files import write_whole
+from worldmodel.interrupts import deferred_interrupt
+
+Arrays = Mapping[str, np.ndarray]
+
+# A clip reads only the records that it touches.
+STEPS_PER_RECORD = 16
+# A part counts once it is closed, so this bounds what a power cut can cost.
+STEPS_PER_PART = 16384
+
+
+def _index_files(folder: epath.Path) -> list[epath.Path]:
+    return sorted(folder.glob("part-*.json"))
+
+
+class SequenceWriter:
+    """Appends to a folder. Leaving the `with` block, by an exception too, keeps every finished sequence."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._folder = folder
+        self._part = len(_index_files(folder))
+        self._writer: Any = None
+        self._entries: list[dict[str, Any]] = []
+        self._steps_in_part = 0
+
+    def append(self, arrays: Arrays, notes: Mapping[str, str] | None = None) -> None:
+        """Every array has time as its first axis. Some may be shorter than others."""
+        length = max(len(array) for array in arrays.values())
+        with deferred_interrupt():
+            if self._writer is None:
+                self._writer = ArrayRecordWriter(str(self._path(".array_record")), "group_size:1,zstd:1")
+            for start in range(0, length, STEPS_PER_RECORD):
+                window = slice(start, start + STEPS_PER_RECORD)
+                chunk = {name: np.ascontiguousarray(array[window]) for name, array in arrays.items()}
+                self._writer.write(safetensors.numpy.save(chunk))
+            self._entries.append({"length": length, "notes": dict(notes or {})})
+            self._steps_in_part += length
+            if self._steps_in_part >= STEPS_PER_PART:
+                self._close_part()
+
+    def _path(self, suffix: str) -> epath.Path:
+        return self._folder / f"part-{self._part:06d}{suffix}"
+
+    def _close_part(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            write_whole(self._path(".json"), json.dumps(self._entries).encode())
+            self._writer, self._entries, self._steps_in_part = None, [], 0
+            self._part += 1
+
+    def __enter__(self) -> "SequenceWriter":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with deferred_interrupt():
+            self._close_part()
+
+
+class SequenceReader:
+    """Random access to a folder's sequences. Only their lengths and notes are held in memory."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+        self.lengths: list[int] = []
+        self.notes: list[dict[str, str]] = []
+        self._first_records: list[int] = []
+        self._part_starts: list[int] = []
+        self._parts: list[epath.Path] = []
+        self._sources: dict[int, Any] = {}
+        for number, index_file in enumerate(_index_files(folder)):
+            if index_file.stem != f"part-{number:06d}":
+                raise self._damaged(folder / f"part-{number:06d}.json", "it is missing")
+            self._part_starts.append(len(self.lengths))
+            self._parts.append(index_file.with_suffix(".array_record"))
+            try:
+                self._add_entries(json.loads(index_file.read_bytes()))
+            except (KeyError, TypeError, ValueError) as error:
+                raise self._damaged(index_file, error) from error
+
+    def _add_entries(self, entries: list[dict[str, Any]]) -> None:
+        record = 0
+        for entry in entries:
+            self.lengths.append(int(entry["length"]))
+            self.notes.append(entry["notes"])
+            self._first_records.append(record)
+            record += math.ceil(entry["length"] / STEPS_PER_RECORD)
+
+    def read(self, index: int, start: int = 0, stop: int | None = None) -> dict[str, np.ndarray]:
+        """Steps `start` to `stop` of one sequence."""
+        stop = self.lengths[index] if stop is None else stop
+        first = start // STEPS_PER_RECORD
+        chunks = list(self._chunks(index, range(first, math.ceil(stop / STEPS_PER_RECORD))))
+        window = slice(start - first * STEPS_PER_RECORD, stop - first * STEPS_PER_RECORD)
+        return {name: np.concatenate([chunk[name] for chunk in chunks])[window] for name in chunks[0]}
+
+    def _chunks(self, index: int, records: range) -> Iterator[dict[str, np.ndarray]]:
+        part = bisect.bisect_right(self._part_starts, index) - 1
+        try:
+            if part not in self._sources:
+                self._sources[part] = ArrayRecordDataSource([str(self._parts[part])])
+            for record in records:
+                yield safetensors.numpy.load(self._sources[part][self._first_records[index] + record])
+        except (RuntimeError, ValueError, IndexError, safetensors.SafetensorError) as error:
+            raise self._damaged(self._parts[part], error) from error
+
+    @staticmethod
+    def _damaged(path: epath.Path, cause: object) -> UserError:
+        return UserError(f"{path} is damaged ({cause}). Restore it from a copy, or make the folder again.")

@@ -1,0 +1,1 @@
+"""The real games, and the bots that play them into episode stores."""

@@ -1,0 +1,28 @@
+"""Frames laid out for people to look at."""
+
+import io
+
+import numpy as np
+from etils import epath
+from jaxtyping import UInt8
+from PIL import Image
+
+Picture = UInt8[np.ndarray, "height width 3"]
+
+
+def contact_sheet(frames: UInt8[np.ndarray, "rows columns players height width 3"]) -> Picture:
+    """A grid, with the players of one moment side by side."""
+    rows, _, _, height, _, _ = frames.shape
+    return frames.transpose(0, 3, 1, 2, 4, 5).reshape(rows * height, -1, 3)
+
+
+def comparison_sheet(real: np.ndarray, generated: np.ndarray) -> Picture:
+    """Each row of `real`, with its row of `generated` below it."""
+    return contact_sheet(np.stack([real, generated], axis=1).reshape(-1, *real.shape[1:]))
+
+
+def save_png(path: epath.Path, picture: Picture) -> None:
+    content = io.BytesIO()
+    Image.fromarray(picture).save(content, "png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.getvalue())

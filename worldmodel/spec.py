@@ -1,0 +1,94 @@
+"""What a game looks like from outside: its frames, its players and its controls."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, get_args
+
+import numpy as np
+from jaxtyping import Float32
+
+from worldmodel.errors import UserError
+
+Kind = Literal["button", "stick", "movement", "choice"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Control:
+    """One number in an action. `low` and `high` are the range seen in play; `rest` is its value when let go."""
+
+    name: str
+    kind: Kind = "button"
+    low: float = 0.0
+    high: float = 1.0
+    rest: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise UserError(f"Control {self.name!r} has kind {self.kind!r}. Use one of: {', '.join(get_args(Kind))}.")
+        if not (self.low <= self.rest <= self.high and self.low < self.high):
+            raise UserError(f"Control {self.name!r} needs low <= rest <= high, with low below high.")
+
+    @classmethod
+    def stick(cls, name: str) -> "Control":
+        """An axis from -1 to 1 that rests in the middle."""
+        return cls(name, "stick", -1.0, 1.0)
+
+    def checked(self, value: float) -> float:
+        """The value as a float, if this control can take it."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if not isinstance(value, int | float) or not abs(value) <= float(np.finfo(np.float32).max):
+            raise UserError(f"Control {self.name!r} needs a finite number, not {value!r:.40}.")
+        # A mouse can always be moved further than it was in the recordings.
+        if self.kind != "movement" and not self.low <= value <= self.high:
+            raise UserError(f"Control {self.name!r} goes from {self.low:g} to {self.high:g}, not to {value:g}.")
+        return float(value)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Spec:
+    """The shapes of a game. `controls` holds the names in action order, and `control_details` the rest."""
+
+    height: int
+    width: int
+    players: int
+    fps: float
+    controls: tuple[str, ...]
+    control_details: tuple[Control, ...] = dataclasses.field(repr=False)
+
+    def __init__(self, height: int, width: int, players: int, fps: float, controls: Sequence[str | Control]) -> None:
+        """A control given by name alone is a button."""
+        details = tuple(control if isinstance(control, Control) else Control(control) for control in controls)
+        names = tuple(control.name for control in details)
+        if min(height, width, players) < 1 or not 0 < fps < math.inf:
+            raise UserError("A spec needs a positive height, width, players and fps.")
+        if not names or len(set(names)) != len(names):
+            raise UserError(f"A spec needs at least one control, each with its own name. Got {list(names)}.")
+        values = (int(height), int(width), int(players), float(fps), names, details)
+        for field, value in zip(dataclasses.fields(self), values, strict=True):
+            object.__setattr__(self, field.name, value)
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int, int]:
+        """One moment of play: `[players, height, width, 3]`."""
+        return (self.players, self.height, self.width, 3)
+
+    def action(self, /, **values: float) -> Float32[np.ndarray, " controls"]:
+        """One player's action. Controls left unnamed are at rest."""
+        unknown = [name for name in values if name not in self.controls]
+        if unknown:
+            raise UserError(f"Unknown control {unknown[0]!r:.40}. This game has: {', '.join(self.controls)}.")
+        return np.array([c.checked(values.get(c.name, c.rest)) for c in self.control_details], np.float32)
+
+    def to_json(self) -> dict[str, Any]:
+        controls = [dataclasses.asdict(control) for control in self.control_details]
+        return dict(height=self.height, width=self.width, players=self.players, fps=self.fps, controls=controls)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Spec":
+        controls = [Control(**control) for control in fields["controls"]]
+        return cls(fields["height"], fields["width"], fields["players"], fields["fps"], controls)
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height}, {self.players} player(s), {self.fps:g} fps, {', '.join(self.controls)}"
