@@ -127,13 +127,13 @@ def _text_map() -> str:
         return _block("sector", **ground, heightceiling=HEIGHT, textureceiling='"F_SKY1"', lightlevel=224)
 
     loop(_octagon(RADIUS), [wall(ledge, *look) for look in WALLS])
-    riser: dict[str, object] = dict(sector=floor, texturebottom='"DOGLDIR"', scalex_bottom=0.25, scaley_bottom=0.25)
+    riser: dict[str, object] = dict(sector=floor, texturebottom='"AQRUST05"', scalex_bottom=0.25, scaley_bottom=0.25)
     loop(_octagon(FLOOR_RADIUS), [riser] * len(WALLS), behind=ledge)
     for texture, x, y, half in PILLARS:
         square = [(x - half, y - half), (x + half, y - half), (x + half, y + half), (x - half, y + half)]
         loop([(float(x), float(y)) for x, y in square], [wall(floor, texture, 3.0, 4.0)] * 4)
     start = _block("thing", x=0.0, y=0.0, type=1, single="true", **{f"skill{n}": "true" for n in range(1, 6)})
-    sectors = [sector(0, "FLAT5_1"), sector(LEDGE_HEIGHT, "FLAT23")]
+    sectors = [sector(0, "DOGLDIR"), sector(LEDGE_HEIGHT, "FLAT23")]
     return "\n".join(['namespace = "zdoom";', *vertices, *lines, *sides, *sectors, start])
 
 

@@ -119,7 +119,7 @@ def launch(level: str) -> Iterator[Doom]:
             game.init()
         try:
             yield Doom(game, level)
-        except (vizdoom.SignalException, vizdoom.ViZDoomUnexpectedExitException) as error:
+        except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
             # Ctrl-C reaches the game's own process too, and it may be the first to notice.
             if "signal" in str(error).lower():
                 raise KeyboardInterrupt from error

@@ -19,7 +19,7 @@ MOVES: tuple[tuple[tuple[str, ...], float, float], ...] = (
 MASHING_SHARE = 0.1
 # Players do walk into walls, and the model must learn that walls stop them.
 CARELESS_SHARE = 0.3
-TRIGGER_PRESS_CHANCE = 0.025
+TRIGGER_PRESS_CHANCE = 0.04
 TRIGGER_RELEASE_CHANCE = 0.3
 # In the units of ViZDoom's depth buffer, where 1 is about 14 map units.
 TOO_CLOSE = 9

@@ -1,0 +1,38 @@
+"""The `worldmodel` command. Each subcommand is a module with a `main(arguments)`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from worldmodel.errors import UserError
+
+COMMANDS = {
+    "serve": "play a model in a browser",
+    "record": "let a bot play the real game into an episode store",
+    "inspect": "show what is in a store",
+    "train": "train a codec and a world model, or resume a run",
+    "eval": "score a model on unseen episodes",
+    "bench": "measure the step on the devices present",
+}
+USAGE = "\n".join(
+    ["usage: worldmodel COMMAND [--help]", "", *(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items())]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(USAGE)
+        elif command in COMMANDS:
+            importlib.import_module(f"worldmodel.cli.{command}").main(rest)
+        else:
+            raise UserError(f"There is no command {command!r}. Choose from: {', '.join(COMMANDS)}.")
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}. Check the path, its permissions and the free space.")
+    except KeyboardInterrupt:
+        kept = " Finished work is kept, and the same command goes on from there." * (command in ("record", "train"))
+        print(f"\nStopped.{kept}", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,63 @@
+import dataclasses
+import sys
+from collections.abc import Sequence
+
+from etils import epath
+from tyro.conf import Positional
+
+from worldmodel.cli.options import Playback, parse
+from worldmodel.data.store import Episodes
+from worldmodel.engine.engine import Engine
+from worldmodel.engine.model import Model
+from worldmodel.engine.program import Program
+from worldmodel.errors import UserError, require_whole_number
+from worldmodel.evaluation.report import evaluate
+from worldmodel.games.recording import EPISODE_FRAMES, record
+
+UNSEEN_SEED_OFFSET = 1000
+# Every clip is held in memory three times over: real, generated, and with other actions.
+MAX_CLIPS = 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Eval(Playback):
+    """Score a model on unseen episodes, with the true actions and with another clip's."""
+
+    model: Positional[str]
+    """A bundled name or a run folder."""
+    data: str | None = None
+    """An episode store. Without one, the model's game is recorded with a seed that training never saw."""
+    out: str | None = None
+    """The report's folder. By default, reports/MODEL."""
+    clips: int = 32
+    """Clips of 65 frames."""
+    long_play: int = 2000
+    """Frames played after a minute of rest, to see whether the picture lasts. 0 leaves both out."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = parse(Eval, "eval", arguments)
+    require_whole_number("--clips", options.clips, 2, MAX_CLIPS)
+    require_whole_number("--long-play", options.long_play, 0, 10**7)
+    chips, model = options.chips(), Model.open(options.model)
+    engine = Engine(model, Program(model.blueprint, chips, options.steps))
+    out = epath.Path(options.out or f"reports/{epath.Path(options.model).resolve().name}")
+    source = model.trained_on["source"]
+    if options.data is not None:
+        store = Episodes(options.data)
+    elif "game" in source:
+        seed = source["seed"] + UNSEEN_SEED_OFFSET
+        store = record(source["game"], out / "episodes", options.clips * EPISODE_FRAMES, seed, source["level"])
+    else:
+        raise UserError("This model's game can't be recorded here. Give a store that it never saw with --data.")
+    if store.fingerprint() == model.trained_on or (source and store.source == source):
+        print("warning: the model was trained on these episodes, so the scores flatter it.", file=sys.stderr)
+
+    scores = evaluate(engine, store, out, options.clips, model.blueprint.dynamics.context_frames, options.long_play)
+    print(" " * 22 + "".join(f"{name:>14}" for name in scores["true_actions"]))
+    for title, row in (("true actions", "true_actions"), ("another clip's actions", "other_actions")):
+        print(f"{title:<22}" + "".join(f"{value:14.3f}" for value in scores[row].values()))
+    if options.long_play:
+        print(f"After a minute of rest: {scores['long_play']['rest_psnr']:.1f} dB against the start.")
+        print(f"After {options.long_play:,} frames: {scores['long_play']['detail']:.0%} of the game's edge strength.")
+    print(f"The video, pictures, scores.json and rollouts.npz are in {out}")

@@ -1,0 +1,42 @@
+import dataclasses
+from collections.abc import Sequence
+
+from etils import epath
+from tyro.conf import Positional
+
+from worldmodel.cli.options import parse
+from worldmodel.data.store import Episodes
+from worldmodel.data.summary import summarise
+from worldmodel.pictures import save_png
+
+BAR_WIDTH = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Inspect:
+    """Show what is in an episode store, and draw a contact sheet of it."""
+
+    store: Positional[str]
+    sheet: str | None = None
+    """Where to write the contact sheet. By default, contact_sheet.png in the store."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = parse(Inspect, "inspect", arguments)
+    store = Episodes(options.store)
+    summary, spec = summarise(store), store.spec
+    print(f"{summary.episodes:,} episodes, {summary.frames:,} frames, {summary.frames / spec.fps / 60:.1f} minutes")
+    print(
+        f"{spec.width}×{spec.height}, {spec.players} player(s), {spec.fps:g} fps, {summary.bytes_on_disk / 1e6:,.1f} MB"
+    )
+    if store.source:
+        print("recorded with", ", ".join(f"{name} {value}" for name, value in store.source.items()))
+    shares = [*summary.use.items(), ("(all at rest)", summary.resting), ("(same frame)", summary.unchanged)]
+    width = max(len(name) for name, _ in shares)
+    for name, share in shares:
+        print(f"  {name:<{width}} {share:6.1%} {'█' * round(share * BAR_WIDTH)}")
+    for warning in summary.warnings():
+        print(f"warning: {warning}")
+    sheet = epath.Path(options.sheet) if options.sheet else store.path / "contact_sheet.png"
+    save_png(sheet, summary.sheet)
+    print(f"Contact sheet: {sheet}")

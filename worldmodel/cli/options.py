@@ -1,0 +1,57 @@
+"""Flags that several commands share, and how all flags are read."""
+
+import dataclasses
+import os
+import pathlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import tyro
+
+from parallel.layout import Chips
+from worldmodel.engine.engine import place
+from worldmodel.errors import require_whole_number
+
+Options = TypeVar("Options")
+MAX_VIRTUAL_DEVICES = 512
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Placement:
+    layout: str | None = None
+    """How to share the work among devices, as in data=2,seq=4,space=4. One device by default."""
+    devices: int | None = None
+    """Run on this many virtual CPU devices."""
+
+    def chips(self) -> Chips:
+        """Starts JAX. A command owns its process, so it may set what the library leaves alone."""
+        if self.devices is not None:
+            require_whole_number("--devices", self.devices, 1, MAX_VIRTUAL_DEVICES)
+            jax.config.update("jax_platforms", "cpu")
+            jax.config.update("jax_num_cpu_devices", self.devices)
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            caches = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+            jax.config.update("jax_compilation_cache_dir", str(caches / "worldmodel"))
+        return place(self.layout)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Playback(Placement):
+    steps: int | None = None
+    """Sampling passes for each frame. Fewer are faster and softer. By default, the model's own number."""
+
+
+def parse(
+    options: type[Options], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP
+) -> Options:
+    return tyro.cli(options, prog=f"worldmodel {command}", args=arguments, default=default)
+
+
+def first_word(arguments: Sequence[str], among: Sequence[str]) -> str | None:
+    """The positional argument, if it is one of `among`. A preset must be known before its fields can be flags."""
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        is_a_value = before.startswith("--") and "=" not in before and before != "--json"
+        if word in among and not is_a_value:
+            return word
+    return None

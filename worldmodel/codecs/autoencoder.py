@@ -1,0 +1,172 @@
+"""A convolutional autoencoder whose latents can be shifted by less than a cell."""
+
+import dataclasses
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, PRNGKeyArray, UInt8
+
+from parallel.axis import Axis
+from parallel.spatial import Strips
+from worldmodel.codecs.protocol import Frame, Latent, Metrics
+from worldmodel.errors import UserError, require_positive
+from worldmodel.layers.convolution import Convolution, Image, ResidualBlock, fold, unfold
+from worldmodel.layers.dense import Dense
+from worldmodel.layers.resample import resample
+from worldmodel.spec import Spec
+
+# Noise on the latent and a price on its size make equal errors in any channel cost about the same in pixels.
+LATENT_NOISE = 0.1
+LATENT_PRICE = 1e-3
+EDGE_WEIGHT = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class AutoencoderConfig:
+    """The codec's network."""
+
+    channels: int = 8
+    """Channels of a latent cell."""
+    patch: int = 4
+    """The side of the pixel patches that the finest level works on."""
+    encoder_widths: tuple[int, ...] = (48,)
+    """Channels at each level, from the finest. Each further level halves the latent's size."""
+    decoder_widths: tuple[int, ...] = (80,)
+    """The same for the decoder, also from the finest."""
+    encoder_blocks: int = 1
+    """Residual blocks at each level."""
+    decoder_blocks: int = 3
+    """Residual blocks at each level."""
+    crop: int = 16
+    """Training sees squares of this many latent cells."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "channels", "patch", "encoder_widths", "decoder_widths", "crop")
+        if len(self.encoder_widths) != len(self.decoder_widths):
+            raise UserError("encoder_widths and decoder_widths must have the same number of levels.")
+
+    @property
+    def factor(self) -> int:
+        """The side of a latent cell, in pixels."""
+        return self.patch * 2 ** (len(self.decoder_widths) - 1)
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> "Autoencoder":
+        return Autoencoder(self, spec, rngs)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: AutoencoderConfig, rngs: nnx.Rngs) -> None:
+        widths = config.encoder_widths
+        self.patch = config.patch
+        self.enter = Dense(3 * config.patch**2, widths[0], rngs)
+        self.levels = nnx.List(nnx.List(ResidualBlock(w, rngs) for _ in range(config.encoder_blocks)) for w in widths)
+        self.halve = nnx.List(Convolution(4 * fine, coarse, rngs) for fine, coarse in itertools.pairwise(widths))
+        self.leave = Convolution(widths[-1], config.channels, rngs)
+
+    def __call__(self, pixels: Image, strips: Strips) -> Image:
+        features, strips = self.enter(fold(pixels, self.patch)), strips.resized(strips.rows // self.patch)
+        for level, blocks in enumerate(self.levels):
+            if level:
+                strips = strips.resized(strips.rows // 2)
+                features = self.halve[level - 1](fold(features, 2), strips)
+            for block in blocks:
+                features = block(features, strips)
+        return self.leave(features, strips)
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: AutoencoderConfig, rngs: nnx.Rngs) -> None:
+        widths = config.decoder_widths[::-1]
+        self.patch = config.patch
+        self.enter = nnx.List(Convolution(a, b, rngs) for a, b in itertools.pairwise((config.channels, *widths)))
+        self.levels = nnx.List(nnx.List(ResidualBlock(w, rngs) for _ in range(config.decoder_blocks)) for w in widths)
+        self.leave = Dense(widths[-1], 3 * config.patch**2, rngs, gain=0.1)
+
+    def __call__(self, features: Image, strips: Strips) -> Image:
+        for level, (enter, blocks) in enumerate(zip(self.enter, self.levels, strict=True)):
+            if level:
+                features, strips = features.repeat(2, axis=1).repeat(2, axis=2), strips.resized(2 * strips.rows)
+            features = enter(features, strips)
+            for block in blocks:
+                features = block(features, strips)
+        return unfold(self.leave(features), self.patch)
+
+
+class Autoencoder(nnx.Module):
+    def __init__(self, config: AutoencoderConfig, spec: Spec, rngs: nnx.Rngs) -> None:
+        self.config, self.spec = config, spec
+        self.encoder, self.decoder = Encoder(config, rngs), Decoder(config, rngs)
+        self.latent_mean = nnx.Param(jnp.zeros(config.channels))
+        self.latent_scale = nnx.Param(jnp.ones(1))
+
+    @property
+    def latent(self) -> jax.ShapeDtypeStruct:
+        rows, columns = (math.ceil(side / self.config.factor) for side in (self.spec.height, self.spec.width))
+        return jax.ShapeDtypeStruct((self.spec.players, rows, columns, self.config.channels), jnp.float32)
+
+    def encode(self, frame: Frame, space: Axis) -> Latent:
+        factor, rows = self.config.factor, self.latent.shape[1]
+        strip = space.share(self._pixels(frame), along=1, size=space.share_size(rows) * factor)
+        latent = space.gather(self.encoder(strip, Strips(space, rows * factor)), along=1, total=rows)
+        return (latent - self.latent_mean[...]) / self.latent_scale[...]
+
+    def decode(self, latent: Latent, space: Axis) -> Frame:
+        strip = space.share(latent, along=1) * self.latent_scale[...] + self.latent_mean[...]
+        pixels = self.decoder(strip, Strips(space, latent.shape[1]))[:, :, : self.spec.width]
+        levels = jnp.round(jnp.clip(pixels * 127.5 + 127.5, 0, 255)).astype(jnp.uint8)
+        return space.gather(levels, along=1, total=self.spec.height)
+
+    def loss(self, frame: Frame, key: PRNGKeyArray) -> Metrics:
+        """Half the time the latent is moved by part of a cell, and must then decode to the picture moved as far.
+
+        That lets a model move the last latent along a flow, where it would otherwise have to redraw it.
+        """
+        crop_key, choice_key, shift_key, detour_key, noise_key = jax.random.split(key, 5)
+        factor = self.config.factor
+        pixels = self._random_crop(self._pixels(frame), crop_key)
+        latent = self.encoder(pixels, Strips(Axis(), pixels.shape[1]))
+
+        is_moved = jax.random.bernoulli(choice_key)
+        shift = is_moved * jax.random.randint(shift_key, (2,), 0, factor)
+        # In two moves, since in play a latent is resampled again and again.
+        detour = is_moved * jax.random.uniform(detour_key, (2,), minval=-0.5, maxval=0.5)
+        view, row, column = jnp.indices(latent.shape[:3])
+        moved = latent
+        for down, across in (detour, shift / factor - detour):
+            moved = resample(moved, view, row + down, column + across)
+        moved += LATENT_NOISE * jax.random.normal(noise_key, latent.shape)
+        decoded = self.decoder(moved, Strips(Axis(), latent.shape[1]))
+
+        _, row, column, _ = jnp.indices(pixels.shape, sparse=True)
+        in_crop = (row + shift[0] < pixels.shape[1]) & (column + shift[1] < pixels.shape[2])
+        decoded, target = decoded * in_crop, jnp.roll(pixels, -shift, axis=(1, 2)) * in_crop
+        squared, edges = jnp.mean((decoded - target) ** 2), 0.0
+        for axis in (1, 2):
+            drawn, real = jnp.diff(decoded, axis=axis), jnp.diff(target, axis=axis)
+            # The second term asks for an edge's strength even where its sign is in doubt (Mathieu et al., 2016).
+            edges += jnp.mean(jnp.abs(drawn - real)) + 2 * jnp.mean(jnp.abs(jnp.abs(drawn) - jnp.abs(real)))
+        return {"loss": squared + EDGE_WEIGHT * edges + LATENT_PRICE * jnp.mean(latent**2), "squared_error": squared}
+
+    def calibrated(self, frames: UInt8[Array, "samples players height width 3"]) -> "Autoencoder":
+        latents = jax.jit(lambda frames: jax.lax.map(lambda frame: self.encode(frame, Axis()), frames))(frames)
+        mean = latents.mean(axis=(0, 1, 2, 3))
+        result = nnx.clone(self)
+        result.latent_mean[...] += mean * self.latent_scale[...]
+        # One scale for all channels keeps their balance, which tells a model's loss what matters in the picture.
+        result.latent_scale[...] *= jnp.maximum(jnp.std(latents - mean), 1e-3)
+        return result
+
+    def _pixels(self, frame: Frame) -> Image:
+        """From -1 to 1, with the edges repeated up to a whole number of cells."""
+        rows, columns = (-side % self.config.factor for side in frame.shape[1:3])
+        return jnp.pad(frame / 127.5 - 1, ((0, 0), (0, rows), (0, columns), (0, 0)), mode="edge")
+
+    def _random_crop(self, pixels: Image, key: PRNGKeyArray) -> Image:
+        height, width = (min(side, self.config.crop * self.config.factor) for side in pixels.shape[1:3])
+        # Draws past the ends are clipped, or the borders, where weapons and HUDs are, would seldom be seen.
+        room = jnp.array([pixels.shape[1] - height, pixels.shape[2] - width])
+        top, left = jnp.clip(jax.random.randint(key, (2,), -room // 3, room + room // 3 + 1), 0, room)
+        return jax.lax.dynamic_slice(pixels, (0, top, left, 0), (len(pixels), height, width, 3))

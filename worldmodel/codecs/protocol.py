@@ -1,0 +1,37 @@
+"""What the trainer and the engine need from a codec. Every method handles one moment of one world."""
+
+from typing import Protocol
+
+import jax
+from flax import nnx
+from jaxtyping import Array, PRNGKeyArray, Shaped, UInt8
+
+from parallel.axis import Axis
+from worldmodel.spec import Spec
+
+Frame = UInt8[Array, "players height width 3"]
+Latent = Shaped[Array, "players ..."]
+Metrics = dict[str, Array]
+
+
+class Codec(Protocol):
+    @property
+    def latent(self) -> jax.ShapeDtypeStruct: ...
+
+    def encode(self, frame: Frame, space: Axis) -> Latent:
+        """Takes and returns whole arrays. In between, each chip of `space` works on its own rows."""
+        ...
+
+    def decode(self, latent: Latent, space: Axis) -> Frame: ...
+
+    def loss(self, frame: Frame, key: PRNGKeyArray) -> Metrics:
+        """The entry named `loss` is minimised, and the rest are only shown."""
+        ...
+
+    def calibrated(self, frames: UInt8[Array, "samples players height width 3"]) -> "Codec":
+        """The trained codec, with its latents brought to the scale that models expect."""
+        ...
+
+
+class CodecConfig(Protocol):
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> Codec: ...

@@ -1,0 +1,109 @@
+"""The engine: a model placed on chips, with a `reset` and a jitted `step`."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from parallel.layout import BY_DATA, WHOLE, Chips, Layout, LayoutError
+from worldmodel.engine.model import Model
+from worldmodel.engine.program import Frames, Program, State
+from worldmodel.errors import UserError, require_whole_number
+from worldmodel.spec import Spec
+
+MAX_WORLDS = 65536
+
+
+class Engine:
+    """Made by `worldmodel.load` and `worldmodel.create`."""
+
+    def __init__(self, model: Model, program: Program) -> None:
+        self._blueprint, self._starts, self._program = model.blueprint, model.starts, program
+        self._weights = jax.device_put(jax.tree.leaves(model.networks), program.chips.sharding(WHOLE))
+
+    @property
+    def spec(self) -> Spec:
+        return self._blueprint.spec
+
+    def reset(
+        self, frames: ArrayLike | None = None, actions: ArrayLike | None = None, *, worlds: int = 1, seed: int = 0
+    ) -> State:
+        """Starts worlds from `frames`, or else from the starts stored with the weights.
+
+        `frames` is uint8 `[worlds, time, players, height, width, 3]`, and `actions` is what led from each to the
+        next, `[worlds, time - 1, players, controls]`: rest, if left out. One clip can start any number of `worlds`.
+        """
+        require_whole_number("worlds", worlds, 1, MAX_WORLDS)
+        require_whole_number("seed", seed, 0, 2**32 - 1)
+        if frames is None:
+            if actions is not None:
+                raise UserError("reset was given actions without frames. Give both, or neither.")
+            frames = self._starts[(int(seed) + np.arange(worlds)) % len(self._starts), None]
+        clip = _as_array(frames)
+        if clip.dtype != np.uint8 or clip.shape[2:] != self.spec.frame_shape or 0 in clip.shape:
+            raise UserError(
+                f"frames must be uint8 {['worlds', 'time', *self.spec.frame_shape]}, with time from 1 up. "
+                f"Got {clip.dtype} {list(clip.shape)}."
+            )
+        if worlds > 1 and len(clip) not in (1, worlds):
+            raise UserError(f"frames holds {len(clip)} worlds, and worlds={worlds}. Leave worlds out.")
+        worlds, time = max(int(worlds), len(clip)), clip.shape[1]
+        moves = self._actions(self.spec.action() if actions is None else actions, (worlds, time - 1))
+        first = max(0, time - self._blueprint.dynamics.context_frames)
+        context = [self._place(part[:, first:], worlds) for part in (clip, moves)]
+        return State(self._program.begin(self._weights, *context, jax.device_put(np.uint32(seed))), worlds)
+
+    def step(self, state: State, action: ArrayLike) -> tuple[State, Frames]:
+        """The next state, and uint8 RGB `[worlds, players, height, width, 3]`. It consumes `state`.
+
+        `action` broadcasts to `[worlds, players, controls]`.
+        """
+        placed = self._place(self._actions(action, (state.worlds,)), state.worlds)
+        return self._program.step(self._weights, state, placed)
+
+    def _actions(self, actions: ArrayLike, leading: tuple[int, ...]) -> Any:
+        array, shape = _as_array(actions), (*leading, self.spec.players, len(self.spec.controls))
+        if (
+            array.dtype.kind not in "biuf"
+            or array.ndim > len(shape)
+            or any(given not in (1, wanted) for given, wanted in zip(array.shape[::-1], shape[::-1], strict=False))
+        ):
+            raise UserError(
+                f"Actions must be numbers that broadcast to {list(shape)}. Got {array.dtype} {list(array.shape)}. "
+                f"The controls are {', '.join(self.spec.controls)}, and spec.action(...) makes an action by name."
+            )
+        if isinstance(array, np.ndarray) and not np.isfinite(array).all():
+            raise UserError("An action is not a finite number, and would spoil every later frame.")
+        return array.__array_namespace__().broadcast_to(array.astype(np.float32), shape)
+
+    def _place(self, per_world: Any, worlds: int) -> jax.Array:
+        """On the chips, with the last row repeated until every group of `data` has as many."""
+        data = self._program.chips.data
+        rows = data.share_size(worlds) * data.size
+        if len(per_world) != rows:
+            per_world = per_world[np.minimum(np.arange(rows), len(per_world) - 1)]
+        return jax.device_put(per_world, self._program.chips.sharding(BY_DATA))
+
+
+def load(model: str | os.PathLike[str], layout: str | None = None, *, steps: int | None = None) -> Engine:
+    """An engine for a bundled model or a run folder.
+
+    `layout` says how to share the work among devices, as in `"seq=4,space=4"`. `steps` is the number of sampling
+    passes for each frame.
+    """
+    chips, opened = place(layout), Model.open(model)
+    return Engine(opened, Program(opened.blueprint, chips, steps))
+
+
+def place(layout: str | None) -> Chips:
+    try:
+        return Chips(Layout.parse(layout))
+    except LayoutError as error:
+        raise UserError(str(error)) from None
+
+
+def _as_array(values: ArrayLike) -> Any:
+    """Device arrays and tracers stay as they are, so that the engine can run inside a caller's `jit`."""
+    return values if isinstance(values, jax.Array) else np.asarray(values)

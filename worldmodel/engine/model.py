@@ -1,0 +1,147 @@
+"""A playable model: a codec, a world model and some starting frames, and the folder that holds them."""
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from flax import nnx
+from jaxtyping import UInt8
+
+from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.codecs.protocol import Codec, CodecConfig
+from worldmodel.errors import UserError
+from worldmodel.files import read_header, write_header, write_whole
+from worldmodel.models.dit.config import DiTConfig
+from worldmodel.models.family import Family, FamilyConfig
+from worldmodel.spec import Spec
+
+FORMAT_VERSION = 1
+HEADER = "model.json"
+BUNDLED = epath.Path(__file__).parent.parent / "pretrained"
+WAY_OUT = "Restore it from a copy. A run writes its model again when its train command is repeated."
+
+# A file names its kinds from this table, and so can never choose the code that runs.
+KINDS: dict[str, type] = {"autoencoder": AutoencoderConfig, "dit": DiTConfig}
+
+
+class Networks(NamedTuple):
+    codec: Codec
+    dynamics: Family
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """Everything about a model but its numbers."""
+
+    spec: Spec
+    codec: CodecConfig
+    dynamics: FamilyConfig
+
+    def build(self, seed: int) -> Networks:
+        """With random weights."""
+        codec = self.codec.build(self.spec, nnx.Rngs(seed))
+        return Networks(codec, self.dynamics.build(self.spec, codec.latent, nnx.Rngs(seed + 1)))
+
+    def outline(self) -> Networks:
+        """With shapes in place of weights."""
+        return jax.eval_shape(lambda: self.build(0))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"spec": self.spec.to_json(), "codec": _tagged(self.codec), "dynamics": _tagged(self.dynamics)}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Blueprint":
+        return cls(Spec.from_json(fields["spec"]), _untagged(fields["codec"]), _untagged(fields["dynamics"]))
+
+
+def _tagged(config: Any) -> dict[str, Any]:
+    kind = next(name for name, kind in KINDS.items() if isinstance(config, kind))
+    return {"kind": kind, **dataclasses.asdict(config)}
+
+
+def _untagged(fields: Mapping[str, Any]) -> Any:
+    settings = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    return KINDS[settings.pop("kind")](**settings)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    blueprint: Blueprint
+    networks: Networks
+    starts: UInt8[np.ndarray, "starts players height width 3"]
+    trained_on: Mapping[str, Any]
+    """The fingerprint of the training store, so that `eval` can tell which episodes are unseen."""
+
+    @classmethod
+    def untrained(cls, blueprint: Blueprint, seed: int) -> "Model":
+        starts = np.random.default_rng(seed).integers(0, 256, (1, *blueprint.spec.frame_shape), np.uint8)
+        return cls(blueprint, blueprint.build(seed), starts, {})
+
+    def save(self, folder: epath.Path) -> None:
+        """The weights' file is named after its digest and the header is written last, so a reader never gets a mix."""
+        arrays = {name: np.asarray(weight, np.float16) for name, weight in named_weights(self.networks).items()}
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise UserError("The weights are not finite, so training has diverged. Train with a lower learning rate.")
+        content = safetensors.numpy.save(arrays | {"starts": np.ascontiguousarray(self.starts)})
+        digest = hashlib.sha256(content).hexdigest()
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(_weights_file(folder, digest), content)
+        fields = {**self.blueprint.to_json(), "trained_on": dict(self.trained_on), "sha256": digest}
+        write_header(folder / HEADER, FORMAT_VERSION, fields)
+        for file in folder.glob("weights-*.safetensors"):
+            if file != _weights_file(folder, digest):
+                file.unlink()
+
+    @classmethod
+    def open(cls, name: str | os.PathLike[str]) -> "Model":
+        """`name` is a bundled model, a run folder or a model folder."""
+        folder = _find(name)
+        with read_header(folder / HEADER, FORMAT_VERSION, WAY_OUT) as header:
+            blueprint, file = Blueprint.from_json(header), _weights_file(folder, header["sha256"])
+            content = file.read_bytes() if file.exists() else b""
+            if hashlib.sha256(content).hexdigest() != header["sha256"]:
+                raise UserError(f"{file} is damaged or missing: it doesn't match its checksum. {WAY_OUT}")
+            arrays = safetensors.numpy.load(content)
+            outline = blueprint.outline()
+            wanted = named_weights(outline)
+            shapes = {name: array.shape for name, array in arrays.items() if name != "starts"}
+            if shapes != {name: weight.shape for name, weight in wanted.items()}:
+                raise ValueError("it doesn't describe the weights beside it")
+            weights = [jnp.asarray(arrays[name].astype(np.float32)) for name in wanted]
+            return cls(
+                blueprint, jax.tree.structure(outline).unflatten(weights), arrays["starts"], header["trained_on"]
+            )
+
+
+def named_weights(networks: Any) -> dict[str, Any]:
+    """Each array by its dotted path, in the tree's own order."""
+    paths = jax.tree.leaves_with_path(networks, is_leaf=lambda node: isinstance(node, nnx.Variable))
+    return {jax.tree_util.keystr(path, simple=True, separator="."): jax.tree.leaves(leaf)[0] for path, leaf in paths}
+
+
+def bundled_names() -> list[str]:
+    return sorted(header.parent.name for header in BUNDLED.glob(f"*/{HEADER}"))
+
+
+def _weights_file(folder: epath.Path, digest: str) -> epath.Path:
+    return folder / f"weights-{int(digest[:8], 16):08x}.safetensors"
+
+
+def _find(name: str | os.PathLike[str]) -> epath.Path:
+    if name in bundled_names():
+        return BUNDLED / name
+    path = epath.Path(name)
+    for folder in (path, path / "model"):
+        if path.is_dir() and (folder / HEADER).exists():
+            return folder
+    raise UserError(
+        f"There is no model at {name}. Give a bundled name ({', '.join(bundled_names())}), or the folder of a run "
+        "that has saved its first dynamics checkpoint."
+    )

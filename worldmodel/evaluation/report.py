@@ -1,0 +1,93 @@
+"""`worldmodel eval`: rollouts on recorded episodes, their scores, and two tests of long play."""
+
+import json
+
+import numpy as np
+from etils import epath
+
+from worldmodel.data.clips import Clips
+from worldmodel.data.store import Episodes
+from worldmodel.engine.engine import Engine
+from worldmodel.engine.replay import replay
+from worldmodel.errors import UserError
+from worldmodel.evaluation.scores import edge_strength, psnr, score
+from worldmodel.evaluation.video import write_video
+from worldmodel.pictures import comparison_sheet, contact_sheet, save_png
+from worldmodel.progress import progress_bar
+
+CLIP_FRAMES = 65
+# Worlds in one step. The memory for a step then doesn't grow with the number of clips.
+WORLDS = 8
+SHOWN_CLIPS = 8
+SHOWN_FRAMES = [0, 2, 4, 8, 12, 16, 24, 32, 48, 64]
+REST_SECONDS = 60
+LONG_PLAY_WORLDS = 4
+
+
+def evaluate(
+    engine: Engine, store: Episodes, out: epath.Path, clips: int, context: int, long_play: int
+) -> dict[str, dict[str, float]]:
+    """Writes the report into `out`, and returns its scores."""
+    if (store.spec.frame_shape, store.spec.controls) != (engine.spec.frame_shape, engine.spec.controls):
+        raise UserError(f"The store has {store.spec}. The model has {engine.spec}. Use a store of the model's game.")
+    context = max(1, min(context, max(store.reader.lengths, default=0) - CLIP_FRAMES + 1))
+    batch = Clips(store.reader, "frames", context - 1 + CLIP_FRAMES).spread(clips)
+    given, real, actions = batch["frames"][:, :context], batch["frames"][:, context - 1 :], batch["actions"]
+    others = np.concatenate([actions[:, : context - 1], np.roll(actions[:, context - 1 :], clips // 2, 0)], axis=1)
+
+    videos = {"real": real}
+    with progress_bar("rollouts", 2 * clips) as report:
+        for done, (name, moves) in enumerate({"generated": actions, "with another clip's actions": others}.items()):
+            parts = []
+            for first in range(0, clips, WORLDS):
+                parts.append(replay(engine, given[first : first + WORLDS], moves[first : first + WORLDS]))
+                report(done * clips + first + len(parts[-1]), "")
+            videos[name] = np.concatenate(parts)
+    real_views, true_views, other_views = map(_by_view, videos.values())
+    scores = {"true_actions": score(real_views, true_views), "other_actions": score(real_views, other_views)}
+
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / "rollouts.npz").open("wb") as file:
+        np.savez(file, real=real_views, generated=true_views)
+    with (out / "rollouts_other_actions.npz").open("wb") as file:
+        np.savez(file, real=real_views, generated=other_views)
+    write_video(out / "side_by_side.mp4", {name: video[:SHOWN_CLIPS] for name, video in videos.items()}, store.spec.fps)
+    shown = np.s_[:SHOWN_CLIPS, SHOWN_FRAMES]
+    save_png(out / "side_by_side.png", comparison_sheet(real[shown], videos["generated"][shown]))
+    if long_play:
+        scores["long_play"] = _long_play(engine, actions, long_play, edge_strength(real_views), out)
+    (out / "scores.json").write_text(json.dumps(scores, indent=1) + "\n")
+    return scores
+
+
+def _by_view(video: np.ndarray) -> np.ndarray:
+    """Each player's view as a clip of its own."""
+    return video.swapaxes(1, 2).reshape(-1, video.shape[1], *video.shape[3:])
+
+
+def _long_play(
+    engine: Engine, recorded: np.ndarray, frames: int, real_edges: float, out: epath.Path
+) -> dict[str, float]:
+    """A minute of rest from the stored starts, then `frames` frames of the recorded actions, one clip after another."""
+    resting = round(REST_SECONDS * engine.spec.fps)
+    script = recorded.reshape(-1, *recorded.shape[2:])
+    offsets = np.arange(LONG_PLAY_WORLDS) * len(script) // LONG_PLAY_WORLDS
+    state, start = engine.step(engine.reset(worlds=LONG_PLAY_WORLDS), engine.spec.action())
+    picture, rested, kept = start, start, []
+    with progress_bar("long play", resting + frames) as report:
+        for time in range(-resting, frames):
+            state, picture = engine.step(
+                state, engine.spec.action() if time < 0 else script[(offsets + time) % len(script)]
+            )
+            picture = np.asarray(picture)
+            rested = picture if time < 0 else rested
+            # Sixteen moments from the last fifth.
+            if time >= 0.8 * frames - 1 and (frames - 1 - time) % max(1, frames // 80) == 0:
+                kept.append(picture)
+            report(resting + time + 1, "")
+    ending = np.stack(kept, axis=1)
+    save_png(out / "long_play.png", contact_sheet(ending[:, ::-2][:, ::-1]))
+    return {
+        "rest_psnr": min(psnr(before, after) for before, after in zip(np.asarray(start), rested, strict=True)),
+        "detail": edge_strength(_by_view(ending)) / real_edges,
+    }

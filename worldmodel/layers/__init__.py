@@ -1,0 +1,1 @@
+"""The parts that codecs and models are built from."""

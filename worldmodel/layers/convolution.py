@@ -1,0 +1,67 @@
+"""Convolutions over an image that may be split into strips, and the reshapes that trade pixels for channels."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from parallel.spatial import Strips
+from worldmodel.kernels.norm_silu import norm_silu
+from worldmodel.layers.dense import Dense, initial_weights
+
+Image = Float[Array, "views rows columns channels"]
+
+
+def fold(image: Array, size: int) -> Array:
+    """`[..., rows, columns, channels]` with each `size`×`size` patch moved into the channels. Edges repeat to fit."""
+    *batch, rows, columns, channels = image.shape
+    image = jnp.pad(image, [*[(0, 0)] * len(batch), (0, -rows % size), (0, -columns % size), (0, 0)], mode="edge")
+    patches = image.reshape(*batch, -(-rows // size), size, -(-columns // size), size, channels).swapaxes(-3, -4)
+    return patches.reshape(*patches.shape[:-3], size * size * channels)
+
+
+def unfold(image: Array, size: int) -> Array:
+    """The inverse of `fold`, also called a pixel shuffle."""
+    *batch, rows, columns, _ = image.shape
+    patches = image.reshape(*batch, rows, columns, size, size, -1).swapaxes(-3, -4)
+    return patches.reshape(*batch, rows * size, columns * size, -1)
+
+
+class Convolution(nnx.Module):
+    """3×3, with zeros beyond the image."""
+
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0) -> None:
+        # Kept as a matrix, which is how the optimiser wants to see it.
+        self.weights = initial_weights(rngs, 9 * inputs, outputs, gain)
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, strip: Image, strips: Strips) -> Image:
+        weights = self.weights[...].reshape(3, 3, strip.shape[-1], -1)
+        result = jax.lax.conv_general_dilated(
+            strips.with_halo(strip.astype(weights.dtype)),
+            weights,
+            window_strides=(1, 1),
+            padding=((0, 0), (1, 1)),
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+        return result + self.bias[...]
+
+
+class NormSilu(nnx.Module):
+    def __init__(self, channels: int) -> None:
+        self.scale = nnx.Param(jnp.ones(channels))
+        self.shift = nnx.Param(jnp.zeros(channels))
+
+    def __call__(self, image: Image) -> Image:
+        return norm_silu(image, self.scale[...], self.shift[...])
+
+
+class ResidualBlock(nnx.Module):
+    def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
+        self.before = NormSilu(channels)
+        self.convolution = Convolution(channels, channels, rngs)
+        self.between = NormSilu(channels)
+        self.mix = Dense(channels, channels, rngs, gain=0.1)
+
+    def __call__(self, strip: Image, strips: Strips) -> Image:
+        return strip + self.mix(self.between(self.convolution(self.before(strip), strips)))

@@ -1,0 +1,72 @@
+"""The settings of the DiT family."""
+
+import dataclasses
+
+import jax
+from flax import nnx
+
+from worldmodel.errors import UserError, require_positive
+from worldmodel.layers.rotary import TIME_PERIOD
+from worldmodel.models.family import Family
+from worldmodel.spec import Spec
+
+
+@dataclasses.dataclass(frozen=True)
+class DiTConfig:
+    """The diffusion transformer, and how it is trained and sampled."""
+
+    layers: int = 6
+    width: int = 192
+    heads: int = 4
+    kv_heads: int = 2
+    """Heads that have keys and values of their own. Fewer make a smaller cache."""
+    mlp_ratio: int = 4
+    condition_width: int = 64
+    """Of the embedding of the action and the noise levels."""
+    patch: int = 4
+    """The side of a token, in latent cells."""
+    window: int = 2
+    """Past frames in the cache."""
+    time_every: int = 3
+    """One layer in this many looks at the cache. The others see their own frame alone."""
+    flow_after: int = 2
+    """After this many layers the network says how the picture moves, and the rest see the last latent moved so.
+    With 0 there is no flow."""
+    sampling_steps: int = 4
+    """Passes for each frame, unless the player asks for another number."""
+    clip_frames: int = 4
+    """The length of a training clip."""
+    own_output_share: float = 0.5
+    """The share of training clips in which each frame follows the model's own last guess, not the recording.
+    With 0 a clip is one parallel pass."""
+    context_noise: float = 1.2
+    """The most noise that training adds to the last latent."""
+    worn_share: float = 0.5
+    """The share of training frames whose last latent is blurred, and of those in which part of it is hidden."""
+    pure_noise_share: float = 0.3
+    """The share of training frames that start from pure noise, as the sampler's first pass does."""
+    max_signal: float = 0.6
+    """The most signal in a noisy latent. Beyond it the picture is settled, so training and sampling stop there."""
+
+    def __post_init__(self) -> None:
+        sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch", "window")
+        require_positive(self, *sizes, "time_every", "sampling_steps")
+        if self.width % (2 * self.heads) or self.width < 8 * self.heads or self.heads % self.kv_heads:
+            raise UserError(
+                f"width={self.width}, heads={self.heads} and kv_heads={self.kv_heads} don't fit together. "
+                "width / heads must be an even number from 8 up, and heads a multiple of kv_heads."
+            )
+        if not 0 <= self.flow_after < self.layers:
+            raise UserError(f"flow_after must be from 0 to {self.layers - 1}, one less than layers.")
+        if self.clip_frames < 2 or self.window >= TIME_PERIOD // 2:
+            raise UserError(f"clip_frames must be at least 2, and window under {TIME_PERIOD // 2}.")
+
+    @property
+    def context_frames(self) -> int:
+        # A cached frame needs the latent before it.
+        return self.window + 1
+
+    def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family:
+        from worldmodel.models.dit.diffusion import DiT
+
+        return DiT(self, spec, latent.shape, rngs)

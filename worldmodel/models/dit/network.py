@@ -1,0 +1,164 @@
+"""One pass of the DiT over any number of frames, with the tokens shared among the chips of `seq`."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from parallel.axis import Axis
+from worldmodel.kernels.residual_norm import residual_norm
+from worldmodel.layers.attention import Attention, Cache, KeysAndValues, Surroundings
+from worldmodel.layers.conditioning import Conditioning
+from worldmodel.layers.convolution import fold, unfold
+from worldmodel.layers.dense import Dense
+from worldmodel.layers.resample import resample
+from worldmodel.layers.rotary import rotary_angles
+from worldmodel.spec import Spec
+
+if TYPE_CHECKING:
+    from worldmodel.models.dit.config import DiTConfig
+
+# This chip's tokens, each as the latent cells of its patch.
+Patches = Float[Array, "worlds frames share cells channels"]
+Whole = Float[Array, "worlds frames players rows columns channels"]
+# For each cell of a token, how far down, and then how far across, its content was in the previous latent.
+Flow = Float[Array, "worlds frames share 2*cells"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """How a latent of `shape` is cut into tokens: player by player, then row by row."""
+
+    shape: tuple[int, ...]
+    patch: int
+
+    @property
+    def token_shape(self) -> tuple[int, int, int]:
+        players, rows, columns, _ = self.shape
+        return players, math.ceil(rows / self.patch), math.ceil(columns / self.patch)
+
+    @property
+    def tokens(self) -> int:
+        return math.prod(self.token_shape)
+
+    def split(self, latents: Whole, seq: Axis) -> Patches:
+        patches = fold(latents, self.patch).reshape(*latents.shape[:2], self.tokens, -1, self.shape[-1])
+        return seq.share(patches, along=2)
+
+    def join(self, patches: Patches, seq: Axis) -> Whole:
+        whole = seq.gather(patches, along=2, total=self.tokens).reshape(*patches.shape[:2], *self.token_shape, -1)
+        return unfold(whole, self.patch)[..., : self.shape[1], : self.shape[2], :]
+
+    def places(self, seq: Axis) -> Int[Array, "3 share"]:
+        """The player, row and column of each of this chip's tokens."""
+        return seq.share(jnp.asarray(np.indices(self.token_shape).reshape(3, -1)), along=1)
+
+    def moved(self, latents: Whole, flow: Flow, seq: Axis) -> Patches:
+        """This chip's tokens, read from where `flow` points. What lay outside the picture is unknown, and is zero."""
+        worlds, frames, players, rows, columns, channels = latents.shape
+        player, row, column = self.places(seq)[:, :, None]
+        within = np.indices((self.patch, self.patch)).reshape(2, -1)
+        down, across = jnp.split(flow, 2, axis=-1)
+        row, column = row * self.patch + within[0] + down, column * self.patch + within[1] + across
+        view = jnp.broadcast_to(players * jnp.arange(worlds * frames).reshape(worlds, frames, 1, 1) + player, row.shape)
+        outside = jnp.maximum(jnp.maximum(-row, row - rows + 1), jnp.maximum(-column, column - columns + 1))
+        known = jax.lax.stop_gradient(jnp.clip(1.5 - outside, 0, 1))
+        return known[..., None] * resample(latents.reshape(-1, rows, columns, channels), view, row, column)
+
+
+class Inputs(NamedTuple):
+    noisy: Patches
+    previous: Whole
+    actions: Float[Array, "worlds frames 2 players controls"]
+    """The action before, which tells of momentum, and the one that leads to this frame."""
+    signal: Float[Array, "worlds frames"]
+    """0 where `noisy` is pure noise, and 1 where it is clean."""
+    context_noise: Float[Array, "worlds frames"]
+    """How much noise `previous` holds."""
+    step_size: Float[Array, "worlds frames"]
+    """How far in `signal` the answer should hold good. With 0 it is the best guess at the clean latent."""
+    frames: Int[Array, "worlds frames"]
+
+
+class Outputs(NamedTuple):
+    clean: Patches
+    flow: Flow
+    stillness: Float[Array, "worlds frames share"]
+    """The logit that a token is exactly what it was a frame ago."""
+    fresh: tuple[KeysAndValues, ...]
+
+
+class Block(nnx.Module):
+    def __init__(self, config: "DiTConfig", rngs: nnx.Rngs) -> None:
+        self.attention = Attention(config.width, config.heads, config.kv_heads, rngs)
+        self.widen = Dense(config.width, config.mlp_ratio * config.width, rngs, bias=False)
+        self.narrow = Dense(config.mlp_ratio * config.width, config.width, rngs, bias=False)
+
+    def mlp(self, tokens: Array) -> Array:
+        return self.narrow(jnp.square(jax.nn.relu(self.widen(tokens))))
+
+
+class Network(nnx.Module):
+    def __init__(self, config: "DiTConfig", spec: Spec, latent_shape: tuple[int, ...], rngs: nnx.Rngs) -> None:
+        self.config, self.grid = config, Grid(latent_shape, config.patch)
+        cells, channels, width = config.patch**2, latent_shape[-1], config.width
+        self.conditioning = Conditioning(spec, moments=2, levels=3, width=config.condition_width, rngs=rngs)
+        # Every gate, scale and shift in the network comes from this one product.
+        self.modulation = Dense(config.condition_width, (2 * config.layers + 1) * 3 * width, rngs, gain=0.3)
+        self.embed = Dense(2 * cells * channels, width, rngs)
+        self.position = nnx.Param(0.3 * jax.random.normal(rngs.params(), (*self.grid.token_shape, width)))
+        self.blocks = nnx.List(Block(config, rngs) for _ in range(config.layers))
+        if config.flow_after:
+            self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
+            self.embed_moved = Dense(cells * channels, width, rngs)
+        self.head = Dense(width, cells * (channels + 2) + 1, rngs, gain=0.01)
+
+    def looks_back(self, layer: int) -> bool:
+        # The second layer of each group, so that the flow can draw on the past.
+        return layer % self.config.time_every == min(1, self.config.time_every - 1, self.config.layers - 1)
+
+    def empty_cache(self, worlds: int) -> Cache:
+        config = self.config
+        layers = sum(map(self.looks_back, range(config.layers)))
+        head_size = config.width // config.heads
+        return Cache.empty(worlds, layers, config.window, config.kv_heads, self.grid.tokens, head_size)
+
+    def __call__(self, inputs: Inputs, cache: Cache, seq: Axis) -> Outputs:
+        config, grid = self.config, self.grid
+        *tokens, cells, channels = inputs.noisy.shape
+        places = grid.places(seq)
+        angles = rotary_angles(inputs.frames, places[1], places[2], config.width // config.heads)
+        around = Surroundings(seq, grid.tokens, (jnp.cos(angles), jnp.sin(angles)), cache.visible(inputs.frames))
+        levels = jnp.stack([inputs.signal, inputs.context_noise / 2, inputs.step_size], axis=-1)
+        modulation = self.modulation(self.conditioning(inputs.actions, levels))
+        modulations = iter(jnp.unstack(modulation.reshape(*tokens[:2], -1, 3, config.width), axis=2))
+
+        # Pure noise says nothing, so the network isn't made to learn to ignore it.
+        evidence = inputs.noisy * jnp.minimum(4 * inputs.signal, 1.0)[..., None, None, None]
+        moved, flow = grid.split(inputs.previous, seq), jnp.zeros((*tokens, 2 * cells))
+        stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
+        stream += seq.share(self.position[...].reshape(grid.tokens, -1), along=0)
+
+        update, pasts, fresh = jnp.zeros_like(stream), iter(cache.layers), []
+        for layer, block in enumerate(self.blocks):
+            stream, normed = residual_norm(stream, update, next(modulations))
+            update, keys_and_values = block.attention(normed, next(pasts) if self.looks_back(layer) else None, around)
+            if self.looks_back(layer):
+                fresh.append(keys_and_values)
+            if config.flow_after and layer == config.flow_after:
+                # The flow has a loss of its own, on the unworn latent.
+                flow = self.flow(normed)
+                moved = grid.moved(inputs.previous, jax.lax.stop_gradient(flow), seq)
+                stream += self.embed_moved(moved.reshape(*tokens, -1))
+            stream, normed = residual_norm(stream, update, next(modulations))
+            update = block.mlp(normed)
+
+        answer = self.head(residual_norm(stream, update, next(modulations))[1])
+        drawn, keep, trust = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels, channels + 1], -1)
+        # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
+        return Outputs(drawn + (1 + keep) * moved + trust * evidence, flow, answer[..., 0], tuple(fresh))

@@ -1,0 +1,59 @@
+"""What the trainer and the engine need from a world model.
+
+Every method runs inside `shard_map`, on a batch of worlds with a key for each. No world may affect another.
+Arguments and results are whole on every chip of `seq`; how the work is shared in between is the family's affair.
+"""
+
+from typing import Any, Protocol
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from parallel.axis import Axis
+from worldmodel.codecs.protocol import Metrics
+from worldmodel.spec import Spec
+
+Latent = Shaped[Array, "worlds players ..."]
+Latents = Shaped[Array, "worlds time players ..."]
+Action = Float[Array, "worlds players controls"]
+Actions = Float[Array, "worlds time-1 players controls"]
+
+
+class Family(Protocol):
+    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Metrics:
+        """This chip's share of each metric's mean. The entry named `loss` is minimised."""
+        ...
+
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Any:
+        """The first state: arrays with `worlds` first, whose shapes depend on neither context nor layout."""
+        ...
+
+    def advance(self, state: Any, action: Action, keys: PRNGKeyArray, seq: Axis, steps: int) -> tuple[Any, Latent]:
+        """The next state and the next latent, sampled in `steps` passes."""
+        ...
+
+    def advance_uncached(
+        self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray, steps: int
+    ) -> Latent:
+        """The next latent worked out from the context alone, which is what `bench` compares the step with."""
+        ...
+
+
+class FamilyConfig(Protocol):
+    @property
+    def clip_frames(self) -> int:
+        """The length of a training clip."""
+        ...
+
+    @property
+    def context_frames(self) -> int:
+        """How many of the latest frames `begin` is given, at most."""
+        ...
+
+    @property
+    def sampling_steps(self) -> int:
+        """The default for `steps`."""
+        ...
+
+    def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family: ...

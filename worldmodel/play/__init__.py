@@ -1,0 +1,1 @@
+"""The game server and its web page."""

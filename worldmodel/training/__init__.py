@@ -1,0 +1,1 @@
+"""One loop that trains every stage of every family, and the run folder that it fills."""
