@@ -68,7 +68,8 @@ def _tagged(config: Any) -> dict[str, Any]:
 
 def _untagged(fields: Mapping[str, Any]) -> Any:
     settings = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-    return KINDS[settings.pop("kind")](**settings)
+    del settings["kind"]
+    return KINDS[fields["kind"]](**settings)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -67,7 +67,8 @@ def flops_per_frame(model: Model, steps: int) -> float:
     spec, weights = model.blueprint.spec, jax.tree.leaves(model.blueprint.outline())
     action = np.zeros((1, spec.players, len(spec.controls)), np.float32)
     rows = jax.eval_shape(program.begin, weights, model.starts[:1, None], action[:, None][:, :0], np.uint32(0))
-    return float(program.step.lower(weights, State(rows, 1), action).cost_analysis()["flops"])
+    costs: Any = program.step.lower(weights, State(rows, 1), action).cost_analysis()
+    return float(costs["flops"])
 
 
 def _script(model: Model, frames: int, worlds: int) -> np.ndarray:

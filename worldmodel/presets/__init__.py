@@ -31,7 +31,7 @@ PRESETS = {
         codec=AutoencoderConfig(),
         codec_training=Schedule(steps=4000, batch=8, learning_rate=4e-3, weight_decay=0.01, save_every=1000),
         dynamics=DiTConfig(),
-        dynamics_training=Schedule(steps=6500, batch=24, learning_rate=5e-3, precision="bfloat16"),
+        dynamics_training=Schedule(steps=4200, batch=24, learning_rate=5e-3),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(

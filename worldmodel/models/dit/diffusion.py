@@ -1,5 +1,6 @@
 """How the DiT is trained and sampled: flow matching that predicts the clean latent."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -74,7 +75,9 @@ class DiT(nnx.Module):
         signal = config.max_signal * draws[0] * (draws[1] > config.pure_noise_share)
         context_noise = config.context_noise * draws[2] ** 2
         inputs = self._noised(latents, actions, signal, noise_keys, seq)._replace(context_noise=context_noise)
-        wear = jax.vmap(lambda *each: Wear.draw(*each, grid.shape, config.worn_share))(wear_keys, context_noise)
+        wear = jax.vmap(functools.partial(Wear.draw, shape=grid.shape, share=config.worn_share))(
+            wear_keys, context_noise
+        )
         return Lesson(inputs, wear, grid.split(latents[:, 1:], seq))
 
     def _score(self, lesson: Lesson, previous: Whole, cache: Cache, seq: Axis) -> tuple[Metrics, Outputs]:

@@ -24,7 +24,7 @@ class Wear(NamedTuple):
     def draw(
         cls, key: PRNGKeyArray, noise_level: Float[Array, " frames"], shape: tuple[int, ...], share: float
     ) -> "Wear":
-        """`share` of the frames are blurred, and as many lose a band along one edge, where new things come into view."""
+        """`share` of the frames are blurred, and as many lose a band along an edge, where new things appear."""
         noise_key, key = jax.random.split(key)
         blur, is_blurred, depth, is_hidden, edge = jax.random.uniform(key, (5, len(noise_level), 1, 1, 1, 1))
         _, rows, columns, _ = shape

@@ -1,0 +1,45 @@
+import os
+import tempfile
+
+# Before JAX starts, and inherited by every command that the tests run.
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "9"
+_cache = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+import toy  # noqa: E402
+
+import worldmodel as wm  # noqa: E402
+from worldmodel.engine.engine import place  # noqa: E402
+from worldmodel.games.recording import record  # noqa: E402
+from worldmodel.training.run import train  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def doom():
+    return wm.load("doom")
+
+
+@pytest.fixture(scope="session")
+def doom_store(tmp_path_factory):
+    return record("doom", tmp_path_factory.mktemp("doom") / "store", frames=1024, seed=4242)
+
+
+@pytest.fixture(scope="session")
+def lamp_store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("lamp") / "store"
+    wm.write_episodes(path, toy.SPEC, (toy.episode(seed, 70) for seed in range(6)))
+    return wm.open_episodes(path)
+
+
+@pytest.fixture(scope="session")
+def lamp_run(lamp_store, tmp_path_factory):
+    run = tmp_path_factory.mktemp("lamp") / "run"
+    train(toy.RECIPE, lamp_store, run, place(None))
+    return run

@@ -1,0 +1,54 @@
+"""The bundled model, played as a person would play it."""
+
+import numpy as np
+import pytest
+import toy
+
+from worldmodel.engine.model import BUNDLED, Model
+from worldmodel.evaluation.bench import flops_per_frame
+from worldmodel.evaluation.scores import edge_strength, psnr
+from worldmodel.presets import PRESETS
+
+
+def hold(doom, state, frames, **keys):
+    return toy.play(doom, state, [doom.spec.action(**keys)] * frames)[0, :, 0]
+
+
+def test_it_is_the_doom_preset_and_within_its_budgets():
+    model, preset = Model.open("doom"), PRESETS["doom"]
+    assert (model.blueprint.codec, model.blueprint.dynamics) == (preset.codec, preset.dynamics)
+    assert model.trained_on["frames"] == preset.frames
+    assert sum(file.stat().length for file in (BUNDLED / "doom").iterdir()) <= 10e6
+    assert flops_per_frame(model, preset.dynamics.sampling_steps) <= 2e9
+
+
+@pytest.mark.parametrize(("key", "direction"), [("left", 1), ("right", -1)])
+def test_a_held_key_keeps_turning(doom, key, direction):
+    frames = hold(doom, doom.reset(seed=1), 150, **{key: 1})[:, 20:60]
+    errors = [
+        np.abs(np.roll(frames[:-1], 7 * way, axis=2) - frames[1:])[:, :, 32:96].mean(axis=(1, 2, 3))
+        for way in (-1, 0, 1)
+    ]
+    assert np.mean(np.argmin(errors, axis=0) - 1 == direction) > 0.95
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_firing_flashes_and_the_gun_comes_back(doom, seed):
+    actions = [doom.spec.action(fire=time == 2) for time in range(16)]
+    frames = toy.play(doom, doom.reset(seed=seed), actions)[0, :, 0]
+    muzzle = frames[:, 62:76, 58:70]
+    assert (muzzle[3] - muzzle[1])[..., 0].max() > 40
+    assert psnr(frames[-1], frames[1]) > psnr(frames[5], frames[1]) + 2
+
+
+def test_a_minute_of_rest_leaves_the_picture_still(doom):
+    actions = [doom.spec.action(forward=1, left=1)] * 10 + [doom.spec.action()] * (5 + round(60 * doom.spec.fps))
+    frames = toy.play(doom, doom.reset(), actions)[0, :, 0]
+    assert psnr(frames[15], frames[-1]) >= 25
+
+
+def test_after_2000_frames_the_picture_is_still_sharp(doom, doom_store):
+    recorded = np.concatenate([episode.actions for episode in doom_store])
+    frames = toy.play(doom, doom.reset(), np.resize(recorded, (2000, 1, 7)))[:, -300::5, 0].astype(np.uint8)
+    real = np.stack([episode.frames[::8, 0] for episode in doom_store])
+    assert edge_strength(frames) >= 0.7 * edge_strength(real)

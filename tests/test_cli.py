@@ -1,0 +1,62 @@
+import socket
+
+import pytest
+import toy
+from PIL import Image
+
+from worldmodel.cli import COMMANDS, main
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("paly", "no command 'paly'"),
+        ("inspect nowhere", "no episode store at nowhere"),
+        ("train tiny --data nowhere", "no episode store at nowhere"),
+        ("train huge", "no preset called 'huge'"),
+        ("train tiny --steps 0", "steps must be above zero"),
+        ("train tiny --layout data=3", "multiple of 3"),
+        ("eval doom --data nowhere", "no episode store at nowhere"),
+        ("record quake out", "no game called 'quake'"),
+        ("record doom out --level e1m1", "no level 'e1m1'.*courtyard"),
+        ("serve nowhere --port 0", "no model at nowhere"),
+        ("serve --port 0 --layout spcae=2", "Did you mean space"),
+        ("serve --port 70000", "port must be"),
+        ("bench doom --layout seq=16", "needs 16 devices"),
+        ("bench tiny --dynamics.heads 5", "don't fit together"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing_behind(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        main(arguments.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        process = toy.start_command("serve", "--port", port)
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 1
+    assert errors == f"error: Port {port} is in use. Choose another with --port, or a free one with --port 0.\n"
+
+
+def test_devices_makes_virtual_ones():
+    process = toy.start_command("bench", "tiny", "--devices", 3, "--layout", "seq=4")
+    assert "needs 4 devices, and there are 3" in process.communicate(timeout=120)[1]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(command, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([command, "--help"])
+    assert f"worldmodel {command}" in capsys.readouterr().out
+
+
+def test_inspect(doom_store, tmp_path, capsys):
+    main(["inspect", str(doom_store.path), "--sheet", str(tmp_path / "sheet.png")])
+    output = capsys.readouterr().out
+    assert "4 episodes, 1,024 frames" in output
+    assert all(control in output for control in doom_store.spec.controls)
+    assert Image.open(tmp_path / "sheet.png").size == (8 * 128, 6 * 96)

@@ -1,0 +1,116 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toy
+from flax import nnx
+
+from parallel.axis import Axis
+from worldmodel.layers.dense import Dense
+from worldmodel.layers.resample import resample
+from worldmodel.models.dit.network import Inputs
+from worldmodel.models.rollout import rollout_loss
+from worldmodel.training.muon import orthogonalise
+
+FRAMES = 11
+
+
+@pytest.fixture(scope="module")
+def network():
+    return toy.model(dynamics=dataclasses.replace(toy.DIT, window=3, time_every=1)).networks.dynamics.network
+
+
+@jax.jit
+def run(network, inputs, cache):
+    return network(inputs, cache, Axis())
+
+
+def history(network, frames):
+    rng, lead = np.random.default_rng(0), frames.shape
+    noisy, previous = rng.standard_normal((2, *lead, *network.grid.shape), np.float32)
+    levels = rng.random((3, *lead), np.float32)
+    return Inputs(
+        network.grid.split(noisy, Axis()), previous, rng.random((*lead, 2, 1, 2), np.float32), *levels, frames
+    )
+
+
+def test_cached_steps_equal_one_pass_across_wraps_and_gaps(network):
+    # The second world is out of step with the first, and skips frames.
+    frames = np.array([np.arange(FRAMES), [1, 2, 4, 5, 6, 9, 10, 14, 15, 16, 18]])
+    inputs, cache = history(network, frames), network.empty_cache(2)
+    whole = run(network, inputs, cache).clean
+    for time in range(FRAMES):
+        outputs = run(network, jax.tree.map(lambda array, time=time: array[:, time : time + 1], inputs), cache)
+        np.testing.assert_allclose(outputs.clean[:, 0], whole[:, time], atol=2e-4)
+        cache = cache.written(outputs.fresh, frames[:, time])
+
+
+def test_a_frame_sees_its_window_and_never_the_future(network):
+    inputs, cache = history(network, np.tile(np.arange(FRAMES), (2, 1))), network.empty_cache(2)
+    changed = inputs._replace(noisy=inputs.noisy.at[0, 2].add(1))
+    difference = np.abs(run(network, changed, cache).clean - run(network, inputs, cache).clean).max(axis=(2, 3, 4))
+    # Two layers, each looking three frames back.
+    assert np.flatnonzero(difference[0]).tolist() == list(range(2, 9))
+    assert not difference[1].any()
+
+
+@pytest.mark.parametrize("first", [250, 2_000_000_000])
+def test_positions_never_run_out(network, first):
+    frames, cache = np.tile(np.arange(FRAMES), (2, 1)), network.empty_cache(2)
+    early, late = (run(network, history(network, frames + start), cache).clean for start in (0, first))
+    np.testing.assert_allclose(late, early, atol=2e-4)
+
+
+def test_the_uncached_path_makes_the_same_latent():
+    dit = toy.model(dynamics=dataclasses.replace(toy.DIT, sampling_steps=1)).networks.dynamics
+    rng, keys = np.random.default_rng(0), jax.random.split(jax.random.key(0), 2)
+    latents, actions = rng.standard_normal((2, 3, 1, 3, 5, 4), np.float32), rng.random((2, 3, 1, 2), np.float32)
+
+    @jax.jit
+    def both(dit):
+        cached = dit.advance(dit.begin(latents, actions[:, :2], keys, Axis()), actions[:, 2], keys, Axis(), 1)[1]
+        return cached, dit.advance_uncached(latents, actions[:, :2], actions[:, 2], keys, 1)
+
+    np.testing.assert_allclose(*both(dit), atol=1e-4)
+
+
+def test_resampling_is_exact_on_a_parabola():
+    def parabola(row, column):
+        return (row - 2.0) ** 2 + 3.0 * column
+
+    image = parabola(*np.indices((8, 8)))[None, :, :, None]
+    row, column = np.random.default_rng(0).uniform(1, 6, (2, 20))
+    found = resample(jnp.asarray(image), jnp.zeros(20, int), jnp.asarray(row), jnp.asarray(column))
+    np.testing.assert_allclose(found[:, 0], parabola(row, column), atol=1e-4)
+
+
+def test_a_rollouts_gradient_is_that_of_its_steps_with_the_carry_held_fixed():
+    def step(weight, carry, given):
+        guess = jnp.tanh(weight * carry)
+        return {"loss": (guess - given) ** 2}, guess
+
+    def unrolled(weight):
+        carry, losses = 1.0, []
+        for given in jnp.arange(3.0):
+            metrics, carry = step(weight, jax.lax.stop_gradient(carry), given)
+            losses.append(metrics["loss"])
+        return sum(losses) / 3
+
+    found = jax.value_and_grad(lambda weight: rollout_loss(step, weight, 1.0, jnp.arange(3.0))["loss"])(0.7)
+    np.testing.assert_allclose(found, jax.value_and_grad(unrolled)(0.7), rtol=1e-5)
+
+
+def test_bfloat16_gradients_are_close_to_float32s():
+    layer, rows = Dense(16, 8, nnx.Rngs(0), bias=False), jax.random.normal(jax.random.key(0), (2, 5, 16))
+    gradient = jax.jit(jax.grad(lambda layer, rows: jnp.sin(layer(rows)).sum(), (0, 1)))
+    narrow = gradient(jax.tree.map(lambda weight: weight.astype(jnp.bfloat16), layer), rows)
+    for got, wanted in zip(*map(jax.tree.leaves, (narrow, gradient(layer, rows))), strict=True):
+        np.testing.assert_allclose(np.asarray(got, np.float32), wanted, atol=0.06)
+
+
+def test_muon_evens_out_singular_values():
+    matrix = np.random.default_rng(0).standard_normal((8, 20)) * np.geomspace(1, 30, 8)[:, None]
+    values = np.linalg.svd(orthogonalise(jnp.asarray(matrix), "float32"), compute_uv=False)
+    assert 0.6 < values.min() <= values.max() < 1.25

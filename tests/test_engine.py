@@ -1,0 +1,156 @@
+import gc
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import toy
+from etils import epath
+
+import worldmodel as wm
+from worldmodel.engine.engine import place
+from worldmodel.engine.model import BUNDLED, Model
+from worldmodel.engine.program import Program
+
+RED, BLUE = toy.SPEC.action(red=1), toy.SPEC.action(blue=1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return toy.model()
+
+
+@pytest.fixture(scope="module")
+def engine(model):
+    return toy.engine(model)
+
+
+def test_a_step_gives_uint8_frames_and_consumes_its_state(engine):
+    state = engine.reset(worlds=2)
+    _, frames = engine.step(state, RED)
+    assert (frames.dtype, frames.shape) == (np.uint8, (2, 1, 12, 20, 3))
+    assert all(array.is_deleted() for array in jax.tree.leaves(state))
+
+
+def test_the_seed_settles_the_frames(engine):
+    first, again, other = (toy.play(engine, engine.reset(worlds=2, seed=seed), [RED] * 3) for seed in (5, 5, 6))
+    np.testing.assert_array_equal(first, again)
+    assert (first != other).any()
+    assert (first[0] != first[1]).any()
+
+
+def test_worlds_do_not_affect_each_other(engine):
+    same, mixed = (toy.play(engine, engine.reset(worlds=2), [[[RED], [other]]] * 4) for other in (RED, BLUE))
+    np.testing.assert_array_equal(same[0], mixed[0])
+    assert (same[1] != mixed[1]).any()
+
+
+def test_a_copied_state_plays_on_alike(engine):
+    state, _ = engine.step(engine.reset(worlds=2), RED)
+    copy = jax.tree.map(jnp.copy, state)
+    np.testing.assert_array_equal(toy.play(engine, state, [BLUE] * 3), toy.play(engine, copy, [BLUE] * 3))
+
+
+@pytest.mark.parametrize("time", [1, 2, 40])
+def test_any_length_of_context_works_and_the_last_frame_counts(engine, time):
+    episode = toy.episode(0, time)
+    frames = np.stack([episode.frames, episode.frames])
+    frames[1, -1] = 255
+    played = toy.play(engine, engine.reset(frames, episode.actions), [RED])
+    alike = toy.play(engine, engine.reset(episode.frames[None], episode.actions[None], worlds=2), [RED])
+    np.testing.assert_array_equal(played[0], alike[0])
+    assert (played[1] != alike[1]).any()
+
+
+def test_it_runs_inside_a_callers_scan(engine):
+    actions = np.stack([RED, BLUE, RED])
+    _, frames = jax.jit(lambda state: jax.lax.scan(engine.step, state, actions))(engine.reset(worlds=2))
+    assert np.abs(frames.swapaxes(0, 1) - toy.play(engine, engine.reset(worlds=2), actions)).max() <= 1
+
+
+@pytest.mark.parametrize("layout", [None, "data=2,seq=2,space=2"])
+def test_one_compile_no_stray_transfer_and_no_growth(model, layout):
+    program = Program(model.blueprint, place(layout))
+    engine, held = wm.Engine(model, program), []
+    state = engine.reset()
+    with jax.transfer_guard("disallow"):
+        for frame in range(5001 if layout is None else 51):
+            state, picture = engine.step(state, [RED, [BLUE], 0, RED.astype(np.float64)][frame % 4])
+            jax.device_get(picture)
+            if frame in (10, 50, 5000):
+                gc.collect()
+                held.append(sum(array.nbytes for array in jax.live_arrays()))
+    engine.step(engine.reset(toy.episode(0, 5).frames[None], seed=9), jnp.asarray(RED))
+    assert program.step._cache_size() == 1
+    assert held[-1] <= held[0]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda e: e.step(e.reset(worlds=2), np.zeros(3)), r"broadcast to \[2, 1, 2\]"),
+        (lambda e: e.step(e.reset(worlds=2), {"red": 1}), r"spec\.action"),
+        (lambda e: e.step(e.reset(worlds=2), [np.nan, 0]), "finite"),
+        (lambda e: e.reset(np.zeros((1, 1, 12, 20, 3), np.uint8)), "frames must be uint8"),
+        (lambda e: e.reset(np.zeros((1, 0, 1, 12, 20, 3), np.uint8)), "time from 1 up"),
+        (lambda e: e.reset(np.zeros((1, 3, 1, 12, 20, 3), np.uint8), np.zeros((1, 3, 1, 2))), r"\[1, 2, 1, 2\]"),
+        (lambda e: e.reset(np.zeros((2, 1, 1, 12, 20, 3), np.uint8), worlds=3), "holds 2 worlds"),
+        (lambda e: e.reset(worlds=0), "worlds must be"),
+        (lambda e: wm.load("doom", steps=0), "steps must be"),
+        (lambda e: wm.load("dom"), r"no model at dom.*\(doom\)"),
+        (lambda e: wm.create("huge"), "no preset called 'huge'"),
+    ],
+)
+def test_mistakes_are_explained(engine, call, message):
+    with pytest.raises(wm.UserError, match=message):
+        call(engine)
+
+
+def test_create_gives_seeded_random_weights():
+    engines = [wm.create("tiny", seed=seed, steps=1) for seed in (0, 1)]
+    first, second = (toy.play(engine, engine.reset(), [engine.spec.action()]) for engine in engines)
+    assert first.shape == (1, 1, 1, 96, 128, 3)
+    assert (first != second).any()
+
+
+def test_saved_weights_come_back(model, tmp_path):
+    toy.model(dynamics=toy.DiTConfig(1, 16, 2, 1, flow_after=0)).save(epath.Path(tmp_path))
+    model.save(epath.Path(tmp_path))
+    opened = Model.open(tmp_path)
+    assert opened.blueprint == model.blueprint
+    assert len(list(tmp_path.iterdir())) == 2
+    for before, after in zip(*map(jax.tree.leaves, (model.networks, opened.networks)), strict=True):
+        np.testing.assert_array_equal(after, np.asarray(before, np.float16))
+
+
+def flip_a_bit(folder):
+    (file,) = folder.glob("*.safetensors")
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+
+
+def edit_header(**changes):
+    def edit(folder):
+        header = json.loads((folder / "model.json").read_text())
+        (folder / "model.json").write_text(json.dumps(header | {"dynamics": header["dynamics"] | changes}))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_a_bit,
+        lambda folder: next(folder.glob("*.safetensors")).unlink(),
+        lambda folder: (folder / "model.json").write_text("{"),
+        edit_header(layers=5),
+        edit_header(kind="os.system"),
+    ],
+)
+def test_damaged_weights_are_refused(tmp_path, damage):
+    damage(shutil.copytree(BUNDLED / "doom", tmp_path / "model"))
+    with pytest.raises(wm.UserError, match=r"is damaged.*Restore it"):
+        wm.load(tmp_path)

@@ -1,0 +1,74 @@
+import json
+
+import av
+import cv2
+import jax
+import numpy as np
+import pytest
+import toy
+
+from worldmodel.cli import main
+from worldmodel.evaluation.bench import flops_per_frame
+from worldmodel.evaluation.scores import score
+
+
+def panning(speed, blur=2.0):
+    """One clip of a camera that moves over a texture at `speed` pixels a frame."""
+    texture = cv2.GaussianBlur(np.random.default_rng(0).standard_normal((96, 512, 3)), (0, 0), blur)
+    picture = np.clip(128 + 300 * texture, 0, 255).astype(np.uint8)
+    return np.stack([np.roll(picture, speed * time, axis=1)[:, :128] for time in range(20)])[None]
+
+
+@pytest.mark.parametrize(("speed", "agreement"), [(2, 1.0), (1, 0.8), (0, 0.0), (-2, -1.0)])
+def test_motion_scores_direction_and_speed(speed, agreement):
+    scores = score(panning(2), panning(speed))
+    assert scores["motion"] == pytest.approx(agreement, abs=0.03)
+    assert scores["turning_late"] == pytest.approx(agreement, abs=0.03)
+    assert scores["detail"] == pytest.approx(1, abs=0.05)
+
+
+def test_a_frozen_picture_gains_nothing_and_blur_loses_detail():
+    assert score(panning(2), panning(0))["psnr_gain"] == 0
+    assert score(panning(2), panning(2, blur=4.0))["detail_late"] < 0.5
+
+
+def test_eval_reports_true_and_other_actions(lamp_run, lamp_store, tmp_path, capsys):
+    main(
+        [
+            "eval",
+            str(lamp_run),
+            "--data",
+            str(lamp_store.path),
+            "--out",
+            str(tmp_path),
+            "--clips",
+            "4",
+            "--long-play",
+            "9",
+        ]
+    )
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert scores["true_actions"]["psnr_gain"] > 10 > 3 > scores["other_actions"]["psnr_gain"]
+    assert "was trained on these episodes" in capsys.readouterr().err
+    with np.load(tmp_path / "rollouts.npz") as rollouts:
+        assert rollouts["real"].shape == rollouts["generated"].shape == (4, 65, 12, 20, 3)
+        np.testing.assert_array_equal(rollouts["real"][:, 0], rollouts["generated"][:, 0])
+        np.testing.assert_array_equal(toy.lamps(rollouts["real"]), toy.lamps(rollouts["generated"]))
+    with av.open(str(tmp_path / "side_by_side.mp4")) as video:
+        assert sum(1 for _ in video.decode()) == 4 * 65
+
+
+def test_bench_prints_json_alone(lamp_run, capsys):
+    main(["bench", "--json", str(lamp_run), "--count", "30", "--steps", "1"])
+    result = json.loads(capsys.readouterr().out)
+    assert (result["frames"], result["steps"], result["size"]) == (30, 1, "20x12")
+    assert result["p99_ms"] >= result["median_ms"] > 0
+    assert result["speedup"] == result["plain"]["median_ms"] / result["median_ms"]
+
+
+def test_every_sampling_pass_is_counted():
+    model = toy.model()
+    one, three = (flops_per_frame(model, steps) for steps in (1, 3))
+    in_blocks = sum(w.size for w in jax.tree.leaves(model.networks.dynamics.network.blocks) if w.ndim == 2)
+    tokens = 15
+    assert 2 * tokens * in_blocks < (three - one) / 2 < 4 * tokens * in_blocks

@@ -1,0 +1,125 @@
+"""The bundled model, served by the real command and played in a real Chromium."""
+
+import json
+import os
+import re
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import toy
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH, or its path in CHROMIUM")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    process = toy.start_command("serve", "--port", 0, "--layout", "seq=2,space=2", cwd=tmp_path_factory.mktemp("cwd"))
+    try:
+        yield next(line.split()[-1] for line in process.stdout if line.startswith("Play at"))
+    finally:
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate(timeout=30)[1]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+
+
+class Tab:
+    def __init__(self, browser, url, script="", **options):
+        self.page, self.sent, self.errors = browser.new_page(**options), [], []
+        self.page.on(
+            "websocket", lambda socket: socket.on("framesent", lambda text: self.sent.append(json.loads(text)))
+        )
+        self.page.on("pageerror", lambda error: self.errors.append(error))
+        self.page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        self.page.add_init_script(script)
+        self.page.goto(url)
+        self.wait_frames(2)
+
+    def frame(self):
+        return int(self.page.get_attribute("#screen", "data-frame") or -1)
+
+    def wait_frames(self, count):
+        target = self.frame() + count
+        toy.wait_until(lambda: self.frame() >= target, 60)
+
+    def picture(self):
+        script = "Array.from(document.querySelector('canvas').getContext('2d').getImageData(0, 0, 128, 96).data)"
+        return np.reshape(self.page.evaluate(script), (96, 128, 4))[..., :3]
+
+    def inputs(self):
+        self.wait_frames(1)
+        return [message["controls"] for message in self.sent if message["type"] == "input"]
+
+
+@pytest.fixture
+def open_tab(browser, url):
+    tabs = []
+    yield lambda **options: tabs.append(Tab(browser, url, **options)) or tabs[-1]
+    for tab in tabs:
+        tab.page.close()
+        assert not tab.errors
+
+
+def test_it_binds_to_loopback(url):
+    assert url.startswith("http://127.0.0.1:")
+
+
+def test_keys_play_one_tabs_world_and_not_the_others(open_tab):
+    played, watched = open_tab(), open_tab()
+    before = [tab.picture() for tab in (played, watched)]
+    played.page.keyboard.down("ArrowLeft")
+    expect(played.page.locator("[data-control=left]")).to_have_class("held")
+    played.wait_frames(12)
+    played.page.keyboard.up("ArrowLeft")
+    assert played.inputs() == [{"left": 1}, {}]
+    assert np.abs(played.picture() - before[0]).mean() > 15
+    assert np.abs(watched.picture() - before[1]).mean() < 1
+    for meter in ("#fps", "#latency", "#step"):
+        expect(played.page.locator(meter)).to_have_text(re.compile(r"^[1-9][\d.]*$"))
+
+
+def test_losing_focus_lets_go_of_every_key(open_tab):
+    tab = open_tab()
+    tab.page.keyboard.down("w")
+    tab.page.keyboard.down("Space")
+    tab.page.evaluate("dispatchEvent(new Event('blur'))")
+    assert tab.inputs() == [{"forward": 1}, {"forward": 1, "fire": 1}, {}]
+
+
+def test_pause_and_reset(open_tab):
+    tab = open_tab()
+    tab.page.keyboard.press("p")
+    expect(tab.page.locator("#notice")).to_have_text("Paused")
+    expect(tab.page.locator("#fps")).to_have_text("0.0")
+    before = tab.picture()
+    tab.page.click("#reset")
+    expect(tab.page.locator("#notice")).to_be_hidden()
+    tab.wait_frames(3)
+    assert np.abs(tab.picture() - before).mean() > 5
+    # Space fires. It doesn't press the button that was clicked last.
+    tab.page.keyboard.press("Space")
+    assert tab.inputs() == [{"fire": 1}, {}]
+    assert [message["type"] for message in tab.sent].count("reset") == 1
+
+
+def test_touch_on_a_phone(open_tab):
+    tab = open_tab(has_touch=True, is_mobile=True, viewport={"width": 390, "height": 780})
+    tab.page.tap("[data-control=fire]")
+    assert tab.inputs() == [{"fire": 1}, {}]
+    assert tab.page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_gamepad(open_tab):
+    tab = open_tab(script="window.pad = {axes: [0, 0, 0, 0], buttons: []}; navigator.getGamepads = () => [null, pad]")
+    tab.page.evaluate("pad.axes = [0.1, -0.9, 0.8, 0]; pad.buttons[7] = {pressed: true}")
+    expect(tab.page.locator(".held")).to_have_count(3)
+    assert tab.inputs() == [{"forward": 1, "right": 1, "fire": 1}]

@@ -1,0 +1,115 @@
+import dataclasses
+import re
+
+import jax
+import numpy as np
+import pytest
+import toy
+from flax import nnx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import worldmodel as wm
+from parallel.axis import Axis
+from parallel.layout import WHOLE, Layout
+from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.engine.engine import place
+from worldmodel.engine.model import Model
+from worldmodel.engine.program import Program
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "devices"),
+    [
+        (None, Layout(), 1),
+        ("seq=4,space=4", Layout(1, 4, 4), 4),
+        (" Space = 2, data=3, seq=4,", Layout(3, 4, 2), 12),
+        ("space=5", Layout(1, 1, 5), 5),
+    ],
+)
+def test_layouts_are_read(text, layout, devices):
+    assert Layout.parse(text) == layout == Layout.parse(str(layout))
+    assert layout.devices == devices
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sqe=2", "no axis 'sqe'. Did you mean seq"),
+        ("seq=0", "sizes from 1 up"),
+        ("seq:2", "Can't read 'seq:2'"),
+        ("seq=2,seq=2", "twice"),
+        ("seq=2,space=3", "one must divide the other"),
+        ("data=4,seq=4", "needs 16 devices, and there are 9.*--devices 16"),
+    ],
+)
+def test_bad_layouts_are_explained(text, message):
+    with pytest.raises(wm.UserError, match=message):
+        wm.load("doom", layout=text)
+
+
+@settings(max_examples=6)
+@given(height=st.integers(1, 60), chips=st.integers(2, 9))
+def test_strips_have_no_seams_through_strides_and_upsampling(height, chips):
+    spec = wm.Spec(height, 11, 2, 10, ["a"])
+    codec = toy.shaken(AutoencoderConfig(3, 2, (4, 4), (4, 6), 1, 1).build(spec, nnx.Rngs(0)))
+    frame = np.random.default_rng(0).integers(0, 256, spec.frame_shape, np.uint8)
+    placed = place(f"space={chips}")
+
+    def round_trip(space):
+        latent = codec.encode(frame, space)
+        return latent, codec.decode(latent, space).astype(np.int16)
+
+    latent, decoded = jax.jit(placed.on_each(lambda: round_trip(placed.space), (), WHOLE))()
+    whole_latent, whole_decoded = jax.jit(lambda: round_trip(Axis()))()
+    np.testing.assert_allclose(latent, whole_latent, atol=1e-4)
+    assert decoded.shape == spec.frame_shape
+    assert np.abs(decoded - whole_decoded).max() <= 1
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """Two players, 18 tokens, 3 heads and 5 latent rows, with sides that no patch divides."""
+    spec = wm.Spec(19, 22, 2, 10, ["a", wm.Control.stick("b")])
+    model = toy.model(spec, dynamics=dataclasses.replace(toy.DIT, patch=2))
+    rng = np.random.default_rng(0)
+    context = rng.integers(0, 256, (3, 3, *spec.frame_shape), np.uint8), rng.random((3, 2, 2, 2))
+    actions = rng.random((4, 3, 2, 2))
+    engine = toy.engine(model)
+    return model, context, actions, engine, toy.play(engine, engine.reset(*context), actions)
+
+
+@pytest.mark.parametrize("layout", ["seq=7", "data=2,seq=4,space=2"])
+def test_nothing_needs_to_divide(awkward, layout):
+    model, context, actions, _, expected = awkward
+    engine = toy.engine(model, layout)
+    assert np.abs(toy.play(engine, engine.reset(*context), actions) - expected).max() <= 1
+
+
+def test_a_state_moves_to_another_layout(awkward):
+    model, context, actions, engine, expected = awkward
+    state, _ = engine.step(engine.reset(*context), actions[0])
+    moved = toy.play(toy.engine(model, "data=3,seq=2,space=2"), jax.device_get(state), actions[1:])
+    assert np.abs(moved - expected[:, 1:]).max() <= 1
+
+
+@pytest.mark.parametrize("layout", ["seq=2,space=2", "seq=5,space=5", "seq=8,space=8", "data=2,seq=3,space=3"])
+def test_the_bundled_model_gives_one_devices_frames(doom, layout):
+    actions = [doom.spec.action(forward=1, left=1, fire=1)] * 4
+    sharded = wm.load("doom", layout=layout)
+    expected = toy.play(doom, doom.reset(seed=3), actions)
+    assert np.abs(toy.play(sharded, sharded.reset(seed=3), actions) - expected).max() <= 2
+
+
+def test_only_the_collectives_that_are_written_cross_the_wire():
+    model = Model.open("doom")
+    program = Program(model.blueprint, place("seq=4,space=4"), steps=1)
+    state = jax.eval_shape(wm.Engine(model, program).reset)
+    text = program.step.lower(jax.tree.leaves(model.networks), state, np.zeros((1, 1, 7), np.float32)).as_text()
+    found = re.findall(r"stablehlo\.(all_\w+|collective_\w+|reduce_scatter)", text)
+    convolutions = 1 + model.blueprint.codec.decoder_blocks
+    # Keys and values for each layer, the latent and the frame; and a row each way for each convolution.
+    assert (
+        sorted(found)
+        == ["all_gather"] * (model.blueprint.dynamics.layers + 2) + ["collective_permute"] * 2 * convolutions
+    )

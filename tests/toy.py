@@ -1,0 +1,77 @@
+"""A game whose frames show the action just taken, and models small enough to compile in a moment."""
+
+import dataclasses
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+import worldmodel as wm
+from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.engine.engine import place
+from worldmodel.engine.model import Blueprint, Model
+from worldmodel.engine.program import Program
+from worldmodel.models.dit.config import DiTConfig
+from worldmodel.training.run import Recipe
+from worldmodel.training.update import Schedule
+
+# Two lamps. Each is lit in the frame after its button was held.
+SPEC = wm.Spec(height=12, width=20, players=1, fps=30, controls=("red", "blue"))
+CODEC = AutoencoderConfig(4, 4, (16,), (16,), encoder_blocks=0, decoder_blocks=1)
+DIT = DiTConfig(
+    layers=2, width=24, heads=3, kv_heads=1, condition_width=16, patch=1, flow_after=1, sampling_steps=2, clip_frames=3
+)
+RECIPE = Recipe(CODEC, Schedule(150, 4, 2e-2, save_every=100), DIT, Schedule(300, 4, 2e-2, save_every=100))
+
+
+def episode(seed, frames):
+    actions = np.random.default_rng(seed).integers(0, 2, (frames - 1, 1, 2)).astype(np.float32)
+    pictures = np.full((frames, *SPEC.frame_shape), 30, np.uint8)
+    pictures[1:, ..., 0] += (200 * actions[:, :, 0, None, None]).astype(np.uint8)
+    pictures[1:, ..., 2] += (200 * actions[:, :, 1, None, None]).astype(np.uint8)
+    return wm.Episode(pictures, actions)
+
+
+def lamps(frames):
+    """Which lamps are lit, as `[..., 2]`."""
+    return np.asarray(frames)[..., ::2].mean(axis=(-3, -2)) > 130
+
+
+def shaken(networks, seed=0):
+    """Fresh networks start near the identity, where a wrong wire would make no difference."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda weight: weight + 0.1 * rng.standard_normal(weight.shape, np.float32), networks)
+
+
+def model(spec=SPEC, codec=CODEC, dynamics=DIT):
+    fresh = Model.untrained(Blueprint(spec, codec, dynamics), 0)
+    return dataclasses.replace(fresh, networks=shaken(fresh.networks))
+
+
+def engine(model, layout=None, **options):
+    return wm.Engine(model, Program(model.blueprint, place(layout), **options))
+
+
+def play(engine, state, actions):
+    """Frames as `[worlds, time, players, height, width, 3]`, in a type that can be subtracted."""
+    frames = []
+    for action in actions:
+        state, frame = engine.step(state, action)
+        frames.append(np.asarray(frame))
+    return np.stack(frames, axis=1).astype(np.int16)
+
+
+def start_command(*arguments, **options):
+    """In a process group of its own, like a terminal's foreground job."""
+    command = [sys.executable, "-m", "worldmodel", *map(str, arguments)]
+    pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, start_new_session=True, **pipes, **options)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
