@@ -1,5 +1,8 @@
 """The bundled model, played as a person would play it."""
 
+import copy
+
+import jax
 import numpy as np
 import pytest
 import toy
@@ -8,6 +11,14 @@ from worldmodel.engine.model import BUNDLED, Model
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.evaluation.scores import edge_strength, psnr
 from worldmodel.presets import PRESETS
+
+
+@pytest.fixture(scope="module")
+def doom(doom):
+    """Thousands of frames repay the full optimisation that the other tests go without."""
+    quick = copy.copy(doom)
+    quick.step = jax.jit(doom.step, compiler_options={"xla_backend_optimization_level": 3})
+    return quick
 
 
 def hold(doom, state, frames, **keys):

@@ -23,7 +23,6 @@ from worldmodel.cli import COMMANDS, main
         ("serve --port 0 --layout spcae=2", "Did you mean space"),
         ("serve --port 70000", "port must be"),
         ("bench doom --layout seq=16", "needs 16 devices"),
-        ("bench tiny --dynamics.heads 5", "don't fit together"),
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing_behind(arguments, message, tmp_path, monkeypatch):
@@ -31,6 +30,16 @@ def test_a_mistake_gets_one_message_and_leaves_nothing_behind(arguments, message
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         main(arguments.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [("bench tiny --dynamics.heads 5", "heads=5"), ("serve --prot 0", "--prot"), ("eval doom --clips many", "many")],
+)
+def test_a_bad_flag_is_named(arguments, message, capsys):
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main(arguments.split())
+    assert message in capsys.readouterr().err
 
 
 def test_a_busy_port():

@@ -19,7 +19,9 @@ FRAMES = 11
 
 @pytest.fixture(scope="module")
 def network():
-    return toy.model(dynamics=dataclasses.replace(toy.DIT, window=3, time_every=1)).networks.dynamics.network
+    return toy.model(
+        dynamics=dataclasses.replace(toy.DIT, window=3, clip_frames=5, time_every=1)
+    ).networks.dynamics.network
 
 
 @jax.jit
@@ -63,17 +65,22 @@ def test_positions_never_run_out(network, first):
     np.testing.assert_allclose(late, early, atol=2e-4)
 
 
-def test_the_uncached_path_makes_the_same_latent():
-    dit = toy.model(dynamics=dataclasses.replace(toy.DIT, sampling_steps=1)).networks.dynamics
-    rng, keys = np.random.default_rng(0), jax.random.split(jax.random.key(0), 2)
-    latents, actions = rng.standard_normal((2, 3, 1, 3, 5, 4), np.float32), rng.random((2, 3, 1, 2), np.float32)
-
-    @jax.jit
-    def both(dit):
-        cached = dit.advance(dit.begin(latents, actions[:, :2], keys, Axis()), actions[:, 2], keys, Axis(), 1)[1]
-        return cached, dit.advance_uncached(latents, actions[:, :2], actions[:, 2], keys, 1)
-
-    np.testing.assert_allclose(*both(dit), atol=1e-4)
+def test_the_uncached_path_makes_the_same_latents_across_wraps():
+    # With one layer that looks back and one pass, the cache holds just what the context gives.
+    config = dataclasses.replace(toy.DIT, sampling_steps=1)
+    dit, rng = toy.model(dynamics=config).networks.dynamics, np.random.default_rng(0)
+    keys = jax.random.split(jax.random.key(0), 2)
+    latents, actions = rng.standard_normal((2, 3, 1, 3, 5, 4), np.float32), rng.random((2, 9, 1, 2), np.float32)
+    advance = jax.jit(lambda state, action: dit.advance(state, action, keys, Axis(), 1))
+    uncached = jax.jit(lambda latents, actions, action: dit.advance_uncached(latents, actions, action, keys, 1))
+    state = jax.jit(lambda: dit.begin(latents, actions[:, :2], keys, Axis()))()
+    for time in range(2, 9):
+        state, latent = advance(state, actions[:, time])
+        # One frame more than the window needs, since an action before the first is taken to be rest.
+        first = max(0, time - config.context_frames)
+        expected = uncached(latents[:, first:], actions[:, first:time], actions[:, time])
+        np.testing.assert_allclose(latent, expected, atol=1e-3)
+        latents = np.concatenate([latents, latent[:, None]], axis=1)
 
 
 def test_resampling_is_exact_on_a_parabola():

@@ -89,7 +89,7 @@ def test_nothing_needs_to_divide(awkward, layout):
 def test_a_state_moves_to_another_layout(awkward):
     model, context, actions, engine, expected = awkward
     state, _ = engine.step(engine.reset(*context), actions[0])
-    moved = toy.play(toy.engine(model, "data=3,seq=2,space=2"), jax.device_get(state), actions[1:])
+    moved = toy.play(toy.engine(model, "data=2,seq=2,space=2"), jax.device_get(state), actions[1:])
     assert np.abs(moved - expected[:, 1:]).max() <= 1
 
 

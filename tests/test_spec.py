@@ -51,3 +51,10 @@ def test_json_keeps_everything():
 def test_impossible_specs_are_refused(fields):
     with pytest.raises(wm.UserError, match="A spec needs"):
         wm.Spec(*fields)
+
+
+def test_a_range_may_come_from_numpy_but_must_be_finite():
+    spec = wm.Spec(8, 8, 1, 10, [wm.Control("dx", "movement", np.float32(-2.5), np.int64(4))])
+    assert json.loads(json.dumps(spec.to_json()))["controls"][0]["low"] == -2.5
+    with pytest.raises(wm.UserError, match="finite"):
+        wm.Control("dx", "movement", -np.inf, np.inf)

@@ -46,6 +46,15 @@ def test_a_store_of_many_parts_is_read_a_part_at_a_time(tmp_path, monkeypatch):
         store[1]
 
 
+def test_large_frames_get_short_records_and_the_store_says_so(tmp_path, monkeypatch):
+    episode = toy.episode(0, 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(sequences, "MAX_RECORD_BYTES", 4 * episode.frames[0].nbytes)
+        wm.write_episodes(tmp_path, toy.SPEC, [episode] * 2)
+    assert json.loads((tmp_path / "part-000000.json").read_text())[0]["record_steps"] == 3
+    np.testing.assert_array_equal(wm.open_episodes(tmp_path).reader.read(1, 5, 19)["frames"], episode.frames[5:19])
+
+
 def test_an_interrupted_write_keeps_finished_episodes(tmp_path):
     def episodes():
         yield toy.episode(0, 20)

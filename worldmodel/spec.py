@@ -26,8 +26,11 @@ class Control:
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
             raise UserError(f"Control {self.name!r} has kind {self.kind!r}. Use one of: {', '.join(get_args(Kind))}.")
-        if not (self.low <= self.rest <= self.high and self.low < self.high):
-            raise UserError(f"Control {self.name!r} needs low <= rest <= high, with low below high.")
+        if not (-math.inf < self.low <= self.rest <= self.high < math.inf and self.low < self.high):
+            raise UserError(f"Control {self.name!r} needs finite low <= rest <= high, with low below high.")
+        # NumPy's numbers can't be written as JSON.
+        for bound in ("low", "high", "rest"):
+            object.__setattr__(self, bound, float(getattr(self, bound)))
 
     @classmethod
     def stick(cls, name: str) -> "Control":

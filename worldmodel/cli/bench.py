@@ -60,9 +60,9 @@ def _table(result: dict[str, Any]) -> str:
         f"{'':<24}{'fps':>9}{'median ms':>12}{'p99 ms':>10}",
         *(f"{name:<24}{row['fps']:9.1f}{row['median_ms']:12.2f}{row['p99_ms']:10.2f}" for name, row in paths.items()),
         f"The step is {result['speedup']:.1f} times as fast as the plain path.",
-        f"{result['flops_per_frame'] / 1e9:.2f} GFLOP a frame.",
-        f"First frames: {result['first_median_ms']:.2f} ms, peak {result['first_peak_memory_bytes'] / 1e6:.0f} MB.",
-        f"Last frames:  {result['last_median_ms']:.2f} ms, peak {result['peak_memory_bytes'] / 1e6:.0f} MB.",
+        f"{result['flops_per_frame'] / 1e9:.2f} GFLOP a frame. Peak memory {result['peak_memory_bytes'] / 1e6:.0f} MB.",
+        f"First frames: {result['first_median_ms']:.2f} ms, {result['first_memory_bytes'] / 1e6:.0f} MB in use.",
+        f"Last frames:  {result['last_median_ms']:.2f} ms, {result['last_memory_bytes'] / 1e6:.0f} MB in use.",
     ]
     if result["device_peak_memory_bytes"]:
         lines.append(f"Peak memory on a device: {result['device_peak_memory_bytes'] / 1e6:.0f} MB.")

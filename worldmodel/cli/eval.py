@@ -8,7 +8,7 @@ from tyro.conf import Positional
 from worldmodel.cli.options import Playback, parse
 from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
-from worldmodel.engine.model import Model
+from worldmodel.engine.model import Model, bundled_names
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.evaluation.report import evaluate
@@ -28,7 +28,7 @@ class Eval(Playback):
     data: str | None = None
     """An episode store. Without one, the model's game is recorded with a seed that training never saw."""
     out: str | None = None
-    """The report's folder. By default, reports/MODEL."""
+    """The report's folder. By default, reports/NAME for a bundled model, and MODEL/report for a run."""
     clips: int = 32
     """Clips of 65 frames."""
     long_play: int = 2000
@@ -41,7 +41,8 @@ def main(arguments: Sequence[str]) -> None:
     require_whole_number("--long-play", options.long_play, 0, 10**7)
     chips, model = options.chips(), Model.open(options.model)
     engine = Engine(model, Program(model.blueprint, chips, options.steps))
-    out = epath.Path(options.out or f"reports/{epath.Path(options.model).resolve().name}")
+    is_bundled = options.model in bundled_names()
+    out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
     source = model.trained_on["source"]
     if options.data is not None:
         store = Episodes(options.data)

@@ -1,4 +1,5 @@
 import dataclasses
+import logging
 import shlex
 from collections.abc import Sequence
 from typing import Annotated
@@ -11,7 +12,8 @@ from worldmodel.data.store import Episodes
 from worldmodel.errors import UserError
 from worldmodel.games.recording import record
 from worldmodel.presets import PRESETS, Preset, find_preset
-from worldmodel.training.run import HEADER, RECORDINGS, require_run_or_unused, train
+from worldmodel.training.folder import RECORDINGS, is_run, require_run_or_unused
+from worldmodel.training.run import train
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,11 +39,21 @@ def main(arguments: Sequence[str]) -> None:
     chips, run = options.chips(), epath.Path(options.out or f"runs/{options.preset}")
     preset.require_fit(chips)
     require_run_or_unused(run)
-    if options.data is not None:
-        store = Episodes(options.data)
-    elif (run / HEADER).exists() and not (run / RECORDINGS).exists():
-        raise UserError(f"{run} was begun with --data. Give the same store to resume it, or choose a new --out.")
-    else:
-        store = record(preset.game, run / RECORDINGS, preset.frames, seed=0)
+    store = _own_recording(run, preset) if options.data is None else Episodes(options.data)
+    # Orbax's reads of a damaged checkpoint would each log a traceback, and bury the one message that names it.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     train(preset, store, run, chips)
     print(f"Trained. Samples are in {run / 'samples'}. Play it with: worldmodel serve {shlex.quote(str(run))}")
+
+
+def _own_recording(run: epath.Path, preset: Preset) -> Episodes:
+    if not is_run(run):
+        return record(preset.game, run / RECORDINGS, preset.frames, seed=0)
+    if not (run / RECORDINGS).exists():
+        raise UserError(f"{run} was begun with --data. Give the same store to resume it, or choose a new --out.")
+    # Training has begun, so a longer recording would be another store, which the run could never resume on.
+    store = Episodes(run / RECORDINGS)
+    frames = sum(store.reader.lengths)
+    if frames < preset.frames:
+        raise UserError(f"{run} was begun with --frames {frames}. Give that to resume it, or choose a new --out.")
+    return store

@@ -23,8 +23,8 @@ from worldmodel.interrupts import deferred_interrupt
 
 Arrays = Mapping[str, np.ndarray]
 
-# A clip reads only the records that it touches.
-STEPS_PER_RECORD = 16
+# A clip reads only the records that it touches, so large frames get shorter records.
+MAX_RECORD_STEPS, MAX_RECORD_BYTES = 16, 2**20
 # A part counts once it is closed, so this bounds what a power cut can cost.
 STEPS_PER_PART = 16384
 
@@ -46,14 +46,16 @@ class SequenceWriter:
     def append(self, arrays: Arrays, notes: Mapping[str, str] | None = None) -> None:
         """Every array has time as its first axis. Some may be shorter than others."""
         length = max(len(array) for array in arrays.values())
+        step_bytes = sum(array[:1].nbytes for array in arrays.values())
+        record_steps = min(MAX_RECORD_STEPS, max(1, MAX_RECORD_BYTES // step_bytes))
         with deferred_interrupt():
             if self._writer is None:
                 self._writer = ArrayRecordWriter(str(self._path(".array_record")), "group_size:1,zstd:1")
-            for start in range(0, length, STEPS_PER_RECORD):
-                window = slice(start, start + STEPS_PER_RECORD)
+            for start in range(0, length, record_steps):
+                window = slice(start, start + record_steps)
                 chunk = {name: np.ascontiguousarray(array[window]) for name, array in arrays.items()}
                 self._writer.write(safetensors.numpy.save(chunk))
-            self._entries.append({"length": length, "notes": dict(notes or {})})
+            self._entries.append({"length": length, "record_steps": record_steps, "notes": dict(notes or {})})
             self._steps_in_part += length
             if self._steps_in_part >= STEPS_PER_PART:
                 self._close_part()
@@ -84,6 +86,7 @@ class SequenceReader:
         self.lengths: list[int] = []
         self.notes: list[dict[str, str]] = []
         self._first_records: list[int] = []
+        self._record_steps: list[int] = []
         self._part_starts: list[int] = []
         self._parts: list[epath.Path] = []
         self._sources: dict[int, Any] = {}
@@ -94,7 +97,7 @@ class SequenceReader:
             self._parts.append(index_file.with_suffix(".array_record"))
             try:
                 self._add_entries(json.loads(index_file.read_bytes()))
-            except (KeyError, TypeError, ValueError) as error:
+            except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
                 raise self._damaged(index_file, error) from error
 
     def _add_entries(self, entries: list[dict[str, Any]]) -> None:
@@ -103,14 +106,16 @@ class SequenceReader:
             self.lengths.append(int(entry["length"]))
             self.notes.append(entry["notes"])
             self._first_records.append(record)
-            record += math.ceil(entry["length"] / STEPS_PER_RECORD)
+            self._record_steps.append(int(entry["record_steps"]))
+            record += math.ceil(entry["length"] / entry["record_steps"])
 
     def read(self, index: int, start: int = 0, stop: int | None = None) -> dict[str, np.ndarray]:
         """Steps `start` to `stop` of one sequence."""
         stop = self.lengths[index] if stop is None else stop
-        first = start // STEPS_PER_RECORD
-        chunks = list(self._chunks(index, range(first, math.ceil(stop / STEPS_PER_RECORD))))
-        window = slice(start - first * STEPS_PER_RECORD, stop - first * STEPS_PER_RECORD)
+        record_steps = self._record_steps[index]
+        first = start // record_steps
+        chunks = list(self._chunks(index, range(first, math.ceil(stop / record_steps))))
+        window = slice(start - first * record_steps, stop - first * record_steps)
         return {name: np.concatenate([chunk[name] for chunk in chunks])[window] for name in chunks[0]}
 
     def _chunks(self, index: int, records: range) -> Iterator[dict[str, np.ndarray]]:

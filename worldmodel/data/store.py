@@ -50,7 +50,8 @@ class Episodes(Sequence[Episode]):
         """Enough to tell this store from another, wherever it is kept, without reading all of it."""
         digest = hashlib.sha256(repr(self.reader.lengths).encode())
         for episode in range(0, len(self), len(self) // 16 + 1):
-            digest.update(self.reader.read(episode, 0, 1)["frames"].tobytes())
+            opening = self.reader.read(episode, 0, min(64, self.reader.lengths[episode]))
+            digest.update(opening["frames"][0].tobytes() + opening["actions"].tobytes())
         return {"source": self.source, "frames": sum(self.reader.lengths), "digest": digest.hexdigest()[:16]}
 
     @overload

@@ -61,6 +61,9 @@ class Engine:
         `action` broadcasts to `[worlds, players, controls]`.
         """
         placed = self._place(self._actions(action, (state.worlds,)), state.worlds)
+        if len(state.rows.keys) != len(placed):
+            # It comes from a layout that pads the worlds to another number.
+            state = jax.tree.map(lambda rows: self._place(rows, state.worlds), state)
         return self._program.step(self._weights, state, placed)
 
     def _actions(self, actions: ArrayLike, leading: tuple[int, ...]) -> Any:

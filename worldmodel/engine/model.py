@@ -62,8 +62,8 @@ class Blueprint:
 
 
 def _tagged(config: Any) -> dict[str, Any]:
-    kind = next(name for name, kind in KINDS.items() if isinstance(config, kind))
-    return {"kind": kind, **dataclasses.asdict(config)}
+    names = {kind: name for name, kind in KINDS.items()}
+    return {"kind": names[type(config)], **dataclasses.asdict(config)}
 
 
 def _untagged(fields: Mapping[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 
 from parallel.axis import Axis
 from parallel.layout import Chips, Layout
@@ -36,7 +37,7 @@ def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[
 
     script = _script(model, frames, worlds)
     _time(step, script[:WARM_UP_FRAMES])
-    first, memory_at_first = _time(step, script[:ENDS]), _peak_memory()
+    first, memory_at_first = _time(step, script[:ENDS]), psutil.Process().memory_info().rss
     seconds = np.concatenate([first, _time(step, script[ENDS:])])
     result = {
         "device": program.chips.mesh.devices.flat[0].device_kind,
@@ -49,7 +50,8 @@ def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[
         **_speed(seconds),
         "first_median_ms": _speed(seconds[:ENDS])["median_ms"],
         "last_median_ms": _speed(seconds[-ENDS:])["median_ms"],
-        "first_peak_memory_bytes": memory_at_first,
+        "first_memory_bytes": memory_at_first,
+        "last_memory_bytes": psutil.Process().memory_info().rss,
         "peak_memory_bytes": _peak_memory(),
         "device_peak_memory_bytes": (program.chips.mesh.devices.flat[0].memory_stats() or {}).get("peak_bytes_in_use"),
         "flops_per_frame": flops_per_frame(model, program.steps),

@@ -28,7 +28,7 @@ def evaluate(
     engine: Engine, store: Episodes, out: epath.Path, clips: int, context: int, long_play: int
 ) -> dict[str, dict[str, float]]:
     """Writes the report into `out`, and returns its scores."""
-    if (store.spec.frame_shape, store.spec.controls) != (engine.spec.frame_shape, engine.spec.controls):
+    if any(getattr(store.spec, part) != getattr(engine.spec, part) for part in ("frame_shape", "fps", "controls")):
         raise UserError(f"The store has {store.spec}. The model has {engine.spec}. Use a store of the model's game.")
     context = max(1, min(context, max(store.reader.lengths, default=0) - CLIP_FRAMES + 1))
     batch = Clips(store.reader, "frames", context - 1 + CLIP_FRAMES).spread(clips)

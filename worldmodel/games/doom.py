@@ -115,9 +115,9 @@ def launch(level: str) -> Iterator[Doom]:
         game.set_render_hud(False)
         game.set_render_weapon(True)
         game.set_render_messages(False)
-        with contextlib.chdir(scratch):
-            game.init()
         try:
+            with contextlib.chdir(scratch):
+                game.init()
             yield Doom(game, level)
         except (vizdoom.ViZDoomErrorException, vizdoom.ViZDoomUnexpectedExitException) as error:
             # Ctrl-C reaches the game's own process too, and it may be the first to notice.

@@ -9,12 +9,15 @@ from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
 from worldmodel.games.recording import find_game
 from worldmodel.models.dit.config import DiTConfig
-from worldmodel.training.run import Recipe
+from worldmodel.training.recipe import Recipe
 from worldmodel.training.update import Schedule
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Preset(Recipe):
+    # The flags are made from these types.
+    codec: AutoencoderConfig
+    dynamics: DiTConfig
     game: str = "doom"
     """What is recorded when no data is given."""
     frames: int
@@ -31,7 +34,7 @@ PRESETS = {
         codec=AutoencoderConfig(),
         codec_training=Schedule(steps=4000, batch=8, learning_rate=4e-3, weight_decay=0.01, save_every=1000),
         dynamics=DiTConfig(),
-        dynamics_training=Schedule(steps=4200, batch=24, learning_rate=5e-3),
+        dynamics_training=Schedule(steps=6000, batch=24, learning_rate=5e-3),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(

@@ -1,8 +1,7 @@
 """A run: the codec's stage, then the world model's, in one folder that the same call resumes."""
 
-import dataclasses
 import os
-from typing import Any, Self
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ from etils import epath
 
 from parallel.axis import Axis
 from parallel.layout import Chips, Layout
-from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.protocol import Codec, Metrics
 from worldmodel.data.clips import Clips
 from worldmodel.data.store import Episodes
@@ -19,51 +17,15 @@ from worldmodel.engine.engine import Engine
 from worldmodel.engine.model import Blueprint, Model, Networks
 from worldmodel.engine.program import Program
 from worldmodel.engine.replay import replay
-from worldmodel.errors import UserError, require_whole_number
-from worldmodel.files import read_header, require_unused, write_header
-from worldmodel.models.dit.config import DiTConfig
 from worldmodel.models.family import Family
 from worldmodel.pictures import Picture, comparison_sheet, save_png
+from worldmodel.training import folder
 from worldmodel.training.latents import encode_store
 from worldmodel.training.loop import Stage, train_stage
-from worldmodel.training.update import Schedule
+from worldmodel.training.recipe import Recipe
 
-FORMAT_VERSION = 1
-HEADER = "run.json"
-RECORDINGS = "episodes"
 STARTS = 8
 SAMPLE_CLIPS, SAMPLE_FRAMES, SAMPLE_COLUMNS = 3, 33, 9
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The two networks, and how each is trained."""
-
-    codec: AutoencoderConfig
-    codec_training: Schedule
-    dynamics: DiTConfig
-    dynamics_training: Schedule
-    seed: int = 0
-    """Of the first weights, the order of the clips and the noise."""
-
-    def __post_init__(self) -> None:
-        require_whole_number("seed", self.seed, 0, 2**31 - 1)
-
-    def capped(self, steps: int) -> Self:
-        """With at most `steps` steps in each stage."""
-        codec, dynamics = (
-            dataclasses.replace(schedule, steps=min(steps, schedule.steps))
-            for schedule in (self.codec_training, self.dynamics_training)
-        )
-        return dataclasses.replace(self, codec_training=codec, dynamics_training=dynamics)
-
-    def require_fit(self, chips: Chips) -> None:
-        for stage, schedule in (("codec", self.codec_training), ("dynamics", self.dynamics_training)):
-            if schedule.batch % chips.data.size:
-                raise UserError(
-                    f"A batch of {schedule.batch} can't be split over data={chips.data.size}. "
-                    f"Set --{stage}-training.batch to a multiple of {chips.data.size}."
-                )
 
 
 def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: Chips) -> None:
@@ -72,7 +34,7 @@ def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: C
     # Whatever would stop the second stage should stop the first.
     Clips(store.reader, "frames", recipe.dynamics.clip_frames)
     recipe.require_fit(chips)
-    _claim(run, {**blueprint.to_json(), "seed": recipe.seed, "store": store.fingerprint()})
+    folder.claim(run, blueprint, recipe.seed, store)
     networks = blueprint.build(recipe.seed)
     frames = Clips(store.reader, "frames", 1)
     sample_frames = frames.spread(64)["frames"][:, 0]
@@ -85,12 +47,17 @@ def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: C
         real = sample_frames[:: len(sample_frames) // 8]
         return saved("codec", step, comparison_sheet(real[None], np.asarray(_round_trip(codec, real))[None]))
 
-    # The latents belong to one codec, so once they exist a longer schedule trains it no further.
-    schedule = (recipe.capped(1) if (run / "latents").exists() else recipe).codec_training
-    codec = train_stage(
-        Stage("codec", networks.codec, _codec_loss, frames, schedule, show_codec), run, chips, recipe.seed
-    )
-    codec = codec.calibrated(sample_frames)
+    if not folder.has_codec(run):
+        stage = Stage("codec", networks.codec, _codec_loss, frames, recipe.codec_training, show_codec)
+        trained = train_stage(stage, run, chips, recipe.seed)
+        folder.keep_codec(run, trained.calibrated(sample_frames), recipe.codec_training.steps)
+    codec, codec_steps = folder.kept_codec(run, networks.codec)
+    if codec_steps < recipe.codec_training.steps:
+        print(
+            f"warning: this run's codec was finished at {codec_steps} steps, and the world model is built on it, so "
+            f"it stays as it is. For one of {recipe.codec_training.steps} steps, choose a new --out.",
+            file=sys.stderr,
+        )
     clips = Clips(encode_store(store, codec, run / "latents", chips), "latents", recipe.dynamics.clip_frames)
     starts = _starts(store)
 
@@ -110,35 +77,6 @@ def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: C
 
     stage = Stage("dynamics", networks.dynamics, _dynamics_loss, clips, recipe.dynamics_training, show_dynamics)
     export(train_stage(stage, run, chips, recipe.seed))
-
-
-def require_run_or_unused(run: epath.Path) -> None:
-    """A run that records its own data holds that before it holds anything else."""
-    if not run.is_dir() or not ((run / HEADER).exists() or [path.name for path in run.iterdir()] == [RECORDINGS]):
-        require_unused(run, "run")
-
-
-def _claim(run: epath.Path, identity: dict[str, Any]) -> None:
-    """Makes `run` a run of this identity, or checks that it is one."""
-    require_run_or_unused(run)
-    if not (run / HEADER).exists():
-        run.mkdir(parents=True, exist_ok=True)
-        write_header(run / HEADER, FORMAT_VERSION, identity)
-    with read_header(run / HEADER, FORMAT_VERSION, "Restore it from a copy, or train into a new folder.") as header:
-        # Through the classes, so that a setting newer than the run counts as its default.
-        before = header | Blueprint.from_json(header).to_json()
-        for part in ("store", "seed"):
-            if before[part] != identity[part]:
-                raise UserError(
-                    f"{run} was begun with another {part}: {before[part]}. Use that, or choose a new --out."
-                )
-        for part in ("codec", "dynamics"):
-            for name, value in identity[part].items():
-                if before[part][name] != value:
-                    raise UserError(
-                        f"{run} was begun with {part}.{name} = {before[part][name]}, not {value}. Give the same "
-                        "settings to resume it, or choose a new --out."
-                    )
 
 
 def _codec_loss(codec: Codec, batch: dict[str, jax.Array], keys: jax.Array, seq: Axis) -> Metrics:

@@ -58,8 +58,16 @@ class DiTConfig:
             )
         if not 0 <= self.flow_after < self.layers:
             raise UserError(f"flow_after must be from 0 to {self.layers - 1}, one less than layers.")
-        if self.clip_frames < 2 or self.window >= TIME_PERIOD // 2:
-            raise UserError(f"clip_frames must be at least 2, and window under {TIME_PERIOD // 2}.")
+        if self.window >= TIME_PERIOD // 2:
+            raise UserError(f"window must be under {TIME_PERIOD // 2}.")
+        if self.clip_frames < self.window + 2:
+            raise UserError(
+                f"With window={self.window}, clip_frames must be at least {self.window + 2}, or training never sees "
+                "a full cache."
+            )
+        for name in ("own_output_share", "worn_share", "pure_noise_share", "max_signal"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
 
     @property
     def context_frames(self) -> int:

@@ -25,6 +25,11 @@ STILL = 0.01
 SMALL_ERROR = 0.1
 FLOW_WEIGHT = 0.2
 STILLNESS_WEIGHT = 0.05
+# The share of training frames that leave no keys or values, as a frame that skips the network would.
+GAP_SHARE = 0.1
+
+# From one frame of a training clip to the next: the cache, and the model's guess.
+Carry = tuple[Cache, Whole]
 
 
 class State(NamedTuple):
@@ -55,17 +60,19 @@ class DiT(nnx.Module):
             return self._score(lesson, latents[:, :-1], cache, seq)[0]
 
         # Each frame follows the model's own last guess, so that it learns to mend the faults that it really makes.
-        follows_own = jax.vmap(lambda key: jax.random.bernoulli(key, self.config.own_output_share))(choice_keys)
+        draws = jax.vmap(lambda key: jax.random.uniform(key, (latents.shape[1],)), out_axes=1)(choice_keys)
+        follows_own, gaps = draws[0] < self.config.own_output_share, draws[1:] < GAP_SHARE
 
-        def one_frame(model: DiT, carry: tuple[Cache, Whole], lesson: Lesson) -> tuple[Metrics, tuple[Cache, Whole]]:
-            cache, guess = carry
+        def one_frame(model: DiT, carry: Carry, given: tuple[Lesson, Array]) -> tuple[Metrics, Carry]:
+            (cache, guess), (lesson, is_gap) = carry, given
             previous = jnp.where(_spread(follows_own, guess), guess, lesson.inputs.previous)
             metrics, outputs = model._score(lesson, previous, cache, seq)
-            cache = cache.written(outputs.fresh, lesson.inputs.frames[:, 0])
+            written = cache.written(outputs.fresh, lesson.inputs.frames[:, 0])
+            cache = jax.tree.map(lambda old, new: jnp.where(_spread(is_gap, old), old, new), cache, written)
             return metrics, (cache, model._settle(outputs, previous, seq))
 
         by_frame = jax.tree.map(lambda array: array.swapaxes(0, 1)[:, :, None], lesson)
-        return rollout_loss(one_frame, self, (cache, latents[:, :1]), by_frame)
+        return rollout_loss(one_frame, self, (cache, latents[:, :1]), (by_frame, gaps))
 
     def _lesson(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Lesson:
         """Every frame gets its own noise levels."""

@@ -1,0 +1,83 @@
+"""What makes a folder one run and no other: its header, and the codec that its world model is built on."""
+
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from etils import epath
+
+from worldmodel.codecs.protocol import Codec
+from worldmodel.data.store import Episodes
+from worldmodel.engine.model import Blueprint, named_weights
+from worldmodel.errors import UserError
+from worldmodel.files import read_header, require_unused, write_header, write_whole
+
+FORMAT_VERSION = 1
+HEADER = "run.json"
+RECORDINGS = "episodes"
+CODEC_HEADER, CODEC_WEIGHTS = "codec.json", "codec.safetensors"
+WAY_OUT = "Restore it from a copy, or train into a new folder."
+
+
+def is_run(run: epath.Path) -> bool:
+    return run.is_dir() and (run / HEADER).exists()
+
+
+def require_run_or_unused(run: epath.Path) -> None:
+    """A run that records its own data holds that before it holds anything else."""
+    if not is_run(run) and not (run.is_dir() and [path.name for path in run.iterdir()] == [RECORDINGS]):
+        require_unused(run, "run")
+
+
+def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes) -> None:
+    """Makes `run` a run of these networks, this seed and this store, or checks that it is one."""
+    identity: dict[str, Any] = {**blueprint.to_json(), "seed": seed, "store": store.fingerprint()}
+    require_run_or_unused(run)
+    if not is_run(run):
+        run.mkdir(parents=True, exist_ok=True)
+        write_header(run / HEADER, FORMAT_VERSION, identity)
+    with read_header(run / HEADER, FORMAT_VERSION, WAY_OUT) as header:
+        # Through the classes, so that a setting newer than the run counts as its default.
+        begun = Blueprint.from_json(header)
+        before = header | begun.to_json()
+        if begun.spec != blueprint.spec:
+            raise UserError(f"{run} was begun with another spec: {begun.spec}. Use its store, or choose a new --out.")
+        for part in ("store", "seed"):
+            if before[part] != identity[part]:
+                raise UserError(
+                    f"{run} was begun with another {part}: {before[part]}. Use that, or choose a new --out."
+                )
+        for part in ("codec", "dynamics"):
+            for name, value in identity[part].items():
+                if before[part][name] != value:
+                    raise UserError(
+                        f"{run} was begun with {part}.{name} = {before[part][name]}, not {value}. Give the same "
+                        "settings to resume it, or choose a new --out."
+                    )
+
+
+def has_codec(run: epath.Path) -> bool:
+    """The latents and the world model fit one codec alone, so once either exists no other may take its place."""
+    return any((run / name).exists() for name in (CODEC_HEADER, "latents", "dynamics"))
+
+
+def keep_codec(run: epath.Path, codec: Codec, steps: int) -> None:
+    content = safetensors.numpy.save({name: np.asarray(weight) for name, weight in named_weights(codec).items()})
+    write_whole(run / CODEC_WEIGHTS, content)
+    write_header(run / CODEC_HEADER, FORMAT_VERSION, {"steps": steps, "sha256": hashlib.sha256(content).hexdigest()})
+
+
+def kept_codec(run: epath.Path, like: Codec) -> tuple[Codec, int]:
+    """The run's codec, and the steps that it was trained for."""
+    for name in (CODEC_HEADER, CODEC_WEIGHTS):
+        if not (run / name).exists():
+            raise UserError(f"{run / name} is missing. {WAY_OUT}")
+    with read_header(run / CODEC_HEADER, FORMAT_VERSION, WAY_OUT) as header:
+        content = (run / CODEC_WEIGHTS).read_bytes()
+        if hashlib.sha256(content).hexdigest() != header["sha256"]:
+            raise UserError(f"{run / CODEC_WEIGHTS} is damaged: it doesn't match its checksum. {WAY_OUT}")
+        arrays = safetensors.numpy.load(content)
+        weights = [jax.numpy.asarray(arrays[name]) for name in named_weights(like)]
+        return jax.tree.structure(like).unflatten(weights), int(header["steps"])
