@@ -1,4 +1,4 @@
-"""Reads an image between its pixels."""
+"""Reads an image between its pixels, or blurs it."""
 
 import jax
 import jax.numpy as jnp
@@ -42,3 +42,12 @@ def resample(
     line = sum(weight * around[:, tap] for tap, weight in enumerate(down))
     points = sum(weight * jnp.asarray(line)[:, tap] for tap, weight in enumerate(across))
     return jnp.reshape(points, (*row.shape, channels))
+
+
+def blurred(image: Float[Array, "*views rows columns channels"], amount: Array | float) -> Array:
+    """With an `amount` of 1, the mean of each 3×3 square."""
+    for axis in (-3, -2):
+        index = jnp.arange(image.shape[axis])
+        before, after = (jnp.take(image, jnp.clip(index + step, 0, len(index) - 1), axis) for step in (-1, 1))
+        image += amount * (before + after - 2 * image) / 3
+    return image

@@ -32,21 +32,23 @@ class DiTConfig:
     flow_after: int = 2
     """After this many layers the network says how the picture moves, and the rest see the last latent moved so.
     With 0 there is no flow."""
-    sampling_steps: int = 4
+    sampling_steps: int = 1
     """Passes for each frame, unless the player asks for another number."""
-    clip_frames: int = 4
+    clip_frames: int = 6
     """The length of a training clip."""
-    own_output_share: float = 0.5
+    own_output_share: float = 0.7
     """The share of training clips in which each frame follows the model's own last guess, not the recording.
     With 0 a clip is one parallel pass."""
     context_noise: float = 1.2
     """The most noise that training adds to the last latent."""
     worn_share: float = 0.5
     """The share of training frames whose last latent is blurred, and of those in which part of it is hidden."""
-    pure_noise_share: float = 0.3
+    pure_noise_share: float = 0.75
     """The share of training frames that start from pure noise, as the sampler's first pass does."""
     max_signal: float = 0.6
     """The most signal in a noisy latent. Beyond it the picture is settled, so training and sampling stop there."""
+    texture_weight: float = 0.6
+    """Of the loss that asks each token to be as rough as the real one. With 0, textures soon fade in play."""
 
     def __post_init__(self) -> None:
         sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch", "window")
@@ -65,6 +67,8 @@ class DiTConfig:
                 f"With window={self.window}, clip_frames must be at least {self.window + 2}, or training never sees "
                 "a full cache."
             )
+        if not self.texture_weight >= 0:
+            raise UserError(f"texture_weight must be from 0 up, not {self.texture_weight}.")
         for name in ("own_output_share", "worn_share", "pure_noise_share", "max_signal"):
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")

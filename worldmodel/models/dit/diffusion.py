@@ -1,6 +1,7 @@
 """How the DiT is trained and sampled: flow matching that predicts the clean latent."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -99,8 +100,10 @@ class DiT(nnx.Module):
         drawing = share_of_mean((1 + inputs.signal[..., None]) * _distance(outputs.clean, lesson.target))
         flow = share_of_mean(_distance(grid.moved(inputs.previous, outputs.flow, seq), lesson.target))
         stillness = share_of_mean(optax.sigmoid_binary_cross_entropy(outputs.stillness, is_still))
-        loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness
-        return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness}, outputs
+        # Where a texture's exact place is in doubt, the least error comes from wiping it out. This asks to keep it.
+        texture = share_of_mean(jnp.abs(_roughness(outputs.clean) - _roughness(lesson.target)).mean(axis=-1))
+        loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness + self.config.texture_weight * texture
+        return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness, "texture": texture}, outputs
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> State:
         worlds, frames = actions.shape[:2]
@@ -187,3 +190,11 @@ def _blend(start: Array, end: Array, share: Float[Array, "worlds frames"]) -> Ar
 
 def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames share"]:
     return (jnp.sqrt(jnp.mean(jnp.square(guess - target), axis=-1) + SMALL_ERROR**2) - SMALL_ERROR).mean(axis=-1)
+
+
+def _roughness(patches: Patches) -> Float[Array, "worlds frames share 2*channels"]:
+    """How much each channel changes from cell to cell within a token, down and across."""
+    side = math.isqrt(patches.shape[-2])
+    square = patches.reshape(*patches.shape[:-2], side, side, -1)
+    sums = [jnp.square(jnp.diff(square, axis=axis)).sum(axis=(-3, -2)) for axis in (-3, -2)]
+    return jnp.sqrt(jnp.concatenate(sums, axis=-1) / max(1, side * (side - 1)) + 1e-3)

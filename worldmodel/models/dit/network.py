@@ -16,7 +16,7 @@ from worldmodel.layers.attention import Attention, Cache, KeysAndValues, Surroun
 from worldmodel.layers.conditioning import Conditioning
 from worldmodel.layers.convolution import fold, unfold
 from worldmodel.layers.dense import Dense
-from worldmodel.layers.resample import resample
+from worldmodel.layers.resample import blurred, resample
 from worldmodel.layers.rotary import rotary_angles
 from worldmodel.spec import Spec
 
@@ -47,7 +47,7 @@ class Grid:
         return math.prod(self.token_shape)
 
     def split(self, latents: Whole, seq: Axis) -> Patches:
-        patches = fold(latents, self.patch).reshape(*latents.shape[:2], self.tokens, -1, self.shape[-1])
+        patches = fold(latents, self.patch).reshape(*latents.shape[:2], self.tokens, -1, latents.shape[-1])
         return seq.share(patches, along=2)
 
     def join(self, patches: Patches, seq: Axis) -> Whole:
@@ -116,7 +116,7 @@ class Network(nnx.Module):
         if config.flow_after:
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
             self.embed_moved = Dense(cells * channels, width, rngs)
-        self.head = Dense(width, cells * (channels + 2) + 1, rngs, gain=0.01)
+        self.head = Dense(width, cells * (channels + 3) + 1, rngs, gain=0.01)
 
     def looks_back(self, layer: int) -> bool:
         # The second layer of each group, so that the flow can draw on the past.
@@ -140,7 +140,8 @@ class Network(nnx.Module):
 
         # Pure noise says nothing, so the network isn't made to learn to ignore it.
         evidence = inputs.noisy * jnp.minimum(4 * inputs.signal, 1.0)[..., None, None, None]
-        moved, flow = grid.split(inputs.previous, seq), jnp.zeros((*tokens, 2 * cells))
+        sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, 0.75)], axis=-1)
+        (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
         stream += seq.share(self.position[...].reshape(grid.tokens, -1), along=0)
 
@@ -153,12 +154,15 @@ class Network(nnx.Module):
             if config.flow_after and layer == config.flow_after:
                 # The flow has a loss of its own, on the unworn latent.
                 flow = self.flow(normed)
-                moved = grid.moved(inputs.previous, jax.lax.stop_gradient(flow), seq)
+                moved, soft = jnp.split(grid.moved(sharp_and_soft, jax.lax.stop_gradient(flow), seq), 2, axis=-1)
                 stream += self.embed_moved(moved.reshape(*tokens, -1))
             stream, normed = residual_norm(stream, update, next(modulations))
             update = block.mlp(normed)
 
         answer = self.head(residual_norm(stream, update, next(modulations))[1])
-        drawn, keep, trust = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels, channels + 1], -1)
+        drawn, gates = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels], axis=-1)
+        keep, sharpen, trust = jnp.split(gates, 3, axis=-1)
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
-        return Outputs(drawn + (1 + keep) * moved + trust * evidence, flow, answer[..., 0], tuple(fresh))
+        # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
+        clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
+        return Outputs(clean, flow, answer[..., 0], tuple(fresh))

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from worldmodel.layers.resample import blurred
+
 Whole = Float[Array, "*frames players rows columns channels"]
 
 
@@ -35,8 +37,4 @@ class Wear(NamedTuple):
         return cls(blur * (is_blurred < share), noise, kept)
 
     def apply(self, latents: Whole) -> Whole:
-        for axis in (-3, -2):
-            index = jnp.arange(latents.shape[axis])
-            before, after = (jnp.take(latents, jnp.clip(index + step, 0, len(index) - 1), axis) for step in (-1, 1))
-            latents += self.blur * (before + after - 2 * latents) / 3
-        return (latents + self.noise) * self.kept
+        return (blurred(latents, self.blur) + self.noise) * self.kept
