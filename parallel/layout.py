@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from parallel.axis import Axis
 
+AXES = ("data", "seq", "space")
 # `seq` and `space` use the same chips in turn. The smaller of the two spans the inner mesh axis, the larger both.
 MESH_AXES = ("data", "outer", "inner")
 EXAMPLE = "data=2,seq=4,space=4"
@@ -29,19 +30,21 @@ class Layout:
     data: int = 1
     seq: int = 1
     space: int = 1
+    split: bool = False
+    """Whether `seq` and `space` have chips of their own."""
 
     def __post_init__(self) -> None:
-        if self.group % self.seq or self.group % self.space:
+        if not self.split and (self.group % self.seq or self.group % self.space):
             raise LayoutError(
                 f"seq={self.seq} and space={self.space} run on the same chips, so one must divide the other. "
-                f"Try seq={self.group},space={self.group}."
+                f"Try seq={self.group},space={self.group}, or seq={self.seq}+space={self.space} for separate chips."
             )
 
     @classmethod
     def parse(cls, text: str | None) -> "Layout":
-        axes = [field.name for field in dataclasses.fields(cls)]
+        text = (text or "").lower()
         sizes: dict[str, int] = {}
-        for term in filter(str.strip, (text or "").lower().split(",")):
+        for term in filter(str.strip, re.split("[,+]", text)):
             match = re.fullmatch(r"\s*(\w+)\s*=\s*([1-9][0-9]{0,8})\s*", term)
             if not match:
                 raise LayoutError(
@@ -49,29 +52,36 @@ class Layout:
                     f"between them, as in {EXAMPLE}."
                 )
             name = match[1]
-            if name not in axes:
-                guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, axes, 1))
-                raise LayoutError(f"The layout has no axis {name!r}.{guess} The axes are {', '.join(axes)}.")
+            if name not in AXES:
+                guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, AXES, 1))
+                raise LayoutError(f"The layout has no axis {name!r}.{guess} The axes are {', '.join(AXES)}.")
             if name in sizes:
                 raise LayoutError(f"The layout gives {name} twice. Give each axis once, as in {EXAMPLE}.")
             sizes[name] = int(match[2])
-        return cls(**sizes)
+        joined = [sorted(re.findall("[a-z]+", term)) for term in text.split(",") if "+" in term]
+        if joined not in ([], [["seq", "space"]]):
+            raise LayoutError("In a layout, + goes between seq and space alone, as in data=2,seq=5+space=3.")
+        return cls(*(sizes.get(axis, 1) for axis in AXES), split=bool(joined))
 
     @property
     def group(self) -> int:
         """How many chips work on one world."""
-        return max(self.seq, self.space)
+        return self.seq + self.space if self.split else max(self.seq, self.space)
 
     @property
     def devices(self) -> int:
         return self.data * self.group
 
     def __str__(self) -> str:
-        return f"data={self.data},seq={self.seq},space={self.space}"
+        return f"data={self.data},seq={self.seq}{'+' if self.split else ','}space={self.space}"
 
 
 class Chips:
-    """A layout placed on devices."""
+    """A layout placed on devices.
+
+    A split layout needs two meshes, since a collective can't run over groups of unequal size. This object is then
+    the mesh of `seq`, and `for_space` is the other. Otherwise `for_space` is this object itself.
+    """
 
     def __init__(self, layout: Layout, devices: Sequence[Any] | None = None) -> None:
         devices = jax.devices() if devices is None else devices
@@ -81,10 +91,13 @@ class Chips:
                 f"one, or use virtual CPU devices: --devices {layout.devices}, or JAX_NUM_CPU_DEVICES={layout.devices} "
                 "in the environment."
             )
+        groups = np.array(devices[: layout.devices]).reshape(layout.data, layout.group)
+        self.layout, self.for_space = layout, self
+        if layout.split:
+            self.for_space = Chips(Layout(layout.data, space=layout.space), list(groups[:, layout.seq :].flat))
+            groups, layout = groups[:, : layout.seq], Layout(layout.data, seq=layout.seq)
         inner = min(layout.seq, layout.space)
-        grid = np.array(devices[: layout.devices]).reshape(layout.data, layout.group // inner, inner)
-        self.layout = layout
-        self.mesh = Mesh(grid, MESH_AXES)
+        self.mesh = Mesh(groups.reshape(layout.data, -1, inner), MESH_AXES)
         self.platform: str = devices[0].platform
         self.data = self._axis("data")
         self.group = self._axis("outer", "inner")
@@ -100,6 +113,10 @@ class Chips:
 
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
         return NamedSharding(self.mesh, spec)
+
+    def receive(self, by_data: jax.Array) -> jax.Array:
+        """Brings an array over from the other mesh of a split layout, without waiting for it to be worked out."""
+        return jax.device_put(by_data, self.sharding(BY_DATA))
 
     def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:
         """`shard_map` over the whole mesh."""

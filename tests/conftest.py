@@ -14,14 +14,14 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
 
-import hypothesis  # noqa: E402
-import pytest  # noqa: E402
-import toy  # noqa: E402
+import hypothesis
+import pytest
+import toy
 
-import worldmodel as wm  # noqa: E402
-from worldmodel.engine.engine import place  # noqa: E402
-from worldmodel.games.recording import record  # noqa: E402
-from worldmodel.training.run import train  # noqa: E402
+import worldmodel as wm
+from worldmodel.engine.engine import place
+from worldmodel.games.recording import record
+from worldmodel.training.run import train
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")

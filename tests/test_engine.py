@@ -99,6 +99,7 @@ def test_one_compile_no_stray_transfer_and_no_growth(model, layout):
         (lambda e: e.reset(np.zeros((2, 1, 1, 12, 20, 3), np.uint8), worlds=3), "holds 2 worlds"),
         (lambda e: e.reset(worlds=0), "worlds must be"),
         (lambda e: wm.load("doom", steps=0), "steps must be"),
+        (lambda e: wm.load("doom", precision="float16"), "float32 or bfloat16"),
         (lambda e: wm.load("dom"), r"no model at dom.*\(doom\)"),
         (lambda e: wm.create("huge"), "no preset called 'huge'"),
     ],
@@ -106,6 +107,11 @@ def test_one_compile_no_stray_transfer_and_no_growth(model, layout):
 def test_mistakes_are_explained(engine, call, message):
     with pytest.raises(wm.UserError, match=message):
         call(engine)
+
+
+def test_bfloat16_rounds_the_frames_and_no_more(doom):
+    narrow, actions = wm.load("doom", precision="bfloat16"), [doom.spec.action(forward=1, left=1)] * 2
+    assert 0 < np.abs(toy.play(narrow, narrow.reset(), actions) - toy.play(doom, doom.reset(), actions)).mean() < 2
 
 
 def test_create_gives_seeded_random_weights():

@@ -94,14 +94,14 @@ import jax, numpy as np
 from jax.experimental import topologies
 from parallel.layout import BY_DATA, WHOLE, Chips, Layout
 from worldmodel.engine.model import Model
-from worldmodel.engine.program import Program, State
+from worldmodel.engine.program import Program, State, Weights
 
 chips = Chips(Layout(seq=8, space=8), topologies.get_topology_desc("v5e:2x4", "tpu").devices)
 model = Model.open("doom")
 program = Program(model.blueprint, chips, steps=1)
 def shapes(tree, spec):
     return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=chips.sharding(spec)), tree)
-weights, action = shapes(jax.tree.leaves(model.networks), WHOLE), np.zeros((1, 1, 7), np.float32)
+weights, action = shapes(Weights(*map(jax.tree.leaves, model.networks)), WHOLE), np.zeros((1, 1, 7), np.float32)
 rows = jax.eval_shape(program.begin, weights, model.starts[:1, None], action[:, None][:, :0], np.uint32(0))
 print(program.step.lower(weights, State(shapes(rows, BY_DATA), 1), shapes(action, BY_DATA)).compile().as_text())
 """

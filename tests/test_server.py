@@ -74,6 +74,16 @@ def test_a_tap_shorter_than_a_frame_counts_once(lamp):
     against(lamp, scenario)
 
 
+def test_under_a_split_layout_each_frame_still_answers_its_own_input(lamp_run):
+    async def scenario(client):
+        socket = await join(client)
+        for number, red in enumerate([1, 0, 1], 1):
+            await socket.send_json({"type": "input", "id": number, "controls": {"red": red, "blue": 1 - red}})
+            assert (await next_frame(socket, number))[1] == [red, 1 - red]
+
+    against(wm.load(lamp_run, "seq=2+space=1"), scenario)
+
+
 def test_two_sockets_have_two_worlds_and_a_disconnect_leaves_no_key_held(lamp):
     async def scenario(client):
         first, second = await join(client), await join(client)

@@ -25,6 +25,8 @@ from worldmodel.engine.program import Program
         ("seq=4,space=4", Layout(1, 4, 4), 4),
         (" Space = 2, data=3, seq=4,", Layout(3, 4, 2), 12),
         ("space=5", Layout(1, 1, 5), 5),
+        ("seq=5+space=3", Layout(1, 5, 3, split=True), 8),
+        ("space=1 + seq=2, data=3", Layout(3, 2, 1, split=True), 9),
     ],
 )
 def test_layouts_are_read(text, layout, devices):
@@ -40,6 +42,9 @@ def test_layouts_are_read(text, layout, devices):
         ("seq:2", "Can't read 'seq:2'"),
         ("seq=2,seq=2", "twice"),
         ("seq=2,space=3", "one must divide the other"),
+        ("data=2+seq=3", "between seq and space alone"),
+        ("seq=3+", "between seq and space alone"),
+        ("seq=5+space=5", "needs 10 devices"),
         ("data=4,seq=4", "needs 16 devices, and there are 9.*--devices 16"),
     ],
 )
@@ -79,11 +84,24 @@ def awkward():
     return model, context, actions, engine, toy.play(engine, engine.reset(*context), actions)
 
 
-@pytest.mark.parametrize("layout", ["seq=7", "data=2,seq=4,space=2"])
+@pytest.mark.parametrize("layout", ["seq=7", "data=2,seq=4,space=2", "seq=5+space=3", "data=2,seq=1+space=2"])
 def test_nothing_needs_to_divide(awkward, layout):
     model, context, actions, _, expected = awkward
     engine = toy.engine(model, layout)
     assert np.abs(toy.play(engine, engine.reset(*context), actions) - expected).max() <= 1
+
+
+def test_a_split_layout_keeps_each_network_on_its_own_chips():
+    model = toy.model()
+    program = Program(model.blueprint, place("data=2,seq=2+space=1"))
+    engine, weights = wm.Engine(model, program), program.place(model.networks)
+    state, frames = engine.step(engine.reset(), toy.SPEC.action())
+
+    def chips_of(tree):
+        return {device.id for array in jax.tree.leaves(tree) for device in array.devices()}
+
+    assert chips_of(state) == chips_of(weights.dynamics) == {0, 1, 3, 4}
+    assert chips_of(frames) == chips_of(weights.codec) == {2, 5}
 
 
 def test_a_state_moves_to_another_layout(awkward):
@@ -105,7 +123,7 @@ def test_only_the_collectives_that_are_written_cross_the_wire():
     model = Model.open("doom")
     program = Program(model.blueprint, place("seq=4,space=4"), steps=1)
     state = jax.eval_shape(wm.Engine(model, program).reset)
-    text = program.step.lower(jax.tree.leaves(model.networks), state, np.zeros((1, 1, 7), np.float32)).as_text()
+    text = program.step.lower(program.place(model.networks), state, np.zeros((1, 1, 7), np.float32)).as_text()
     found = re.findall(r"stablehlo\.(all_\w+|collective_\w+|reduce_scatter)", text)
     convolutions = 1 + model.blueprint.codec.decoder_blocks
     # Keys and values for each layer, the latent and the frame; and a row each way for each convolution.

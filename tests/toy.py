@@ -20,7 +20,9 @@ from worldmodel.training.update import Schedule
 # Two lamps. Each is lit in the frame after its button was held.
 SPEC = wm.Spec(height=12, width=20, players=1, fps=30, controls=("red", "blue"))
 CODEC = AutoencoderConfig(4, 4, (16,), (16,), encoder_blocks=0, decoder_blocks=1)
-DIT = DiTConfig(layers=2, width=24, heads=3, kv_heads=1, condition_width=16, patch=1, flow_after=1, sampling_steps=2, clip_frames=4)
+DIT = DiTConfig(
+    layers=2, width=24, heads=3, kv_heads=1, condition_width=16, patch=1, flow_after=1, sampling_steps=2, clip_frames=4
+)
 RECIPE = Recipe(CODEC, Schedule(150, 4, 2e-2, save_every=100), DIT, Schedule(300, 4, 2e-2, save_every=100))
 
 

@@ -9,7 +9,6 @@ from worldmodel.cli.options import Playback, parse
 from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.model import Model, bundled_names
-from worldmodel.engine.program import Program
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.evaluation.report import evaluate
 from worldmodel.games.recording import EPISODE_FRAMES, record
@@ -40,7 +39,7 @@ def main(arguments: Sequence[str]) -> None:
     require_whole_number("--clips", options.clips, 2, MAX_CLIPS)
     require_whole_number("--long-play", options.long_play, 0, 10**7)
     chips, model = options.chips(), Model.open(options.model)
-    engine = Engine(model, Program(model.blueprint, chips, options.steps))
+    engine = Engine(model, options.program(model, chips))
     is_bundled = options.model in bundled_names()
     out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
     source = model.trained_on["source"]

@@ -11,7 +11,10 @@ import tyro
 
 from parallel.layout import Chips
 from worldmodel.engine.engine import place
+from worldmodel.engine.model import Model
+from worldmodel.engine.program import Program
 from worldmodel.errors import require_whole_number
+from worldmodel.layers.dense import Precision
 
 Options = TypeVar("Options")
 MAX_VIRTUAL_DEVICES = 512
@@ -20,7 +23,7 @@ MAX_VIRTUAL_DEVICES = 512
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Placement:
     layout: str | None = None
-    """How to share the work among devices, as in data=2,seq=4,space=4. One device by default."""
+    """How to share the work among devices, as in data=2,seq=4,space=4 or seq=5+space=3. One device by default."""
     devices: int | None = None
     """Run on this many virtual CPU devices."""
 
@@ -39,7 +42,12 @@ class Placement:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Playback(Placement):
     steps: int | None = None
-    """Sampling passes for each frame. Fewer are faster and softer. By default, the model's own number."""
+    """Sampling passes for each frame. By default, the model's own number."""
+    precision: Precision = "float32"
+    """Of the matrices and their products. bfloat16 is quicker on accelerators, and slower on most CPUs."""
+
+    def program(self, model: Model, chips: Chips) -> Program:
+        return Program(model.blueprint, chips, self.steps, self.precision)
 
 
 def parse(

@@ -6,7 +6,6 @@ from tyro.conf import Positional
 from worldmodel.cli.options import Playback, parse
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.model import Model
-from worldmodel.engine.program import Program
 from worldmodel.play.server import listen, serve
 
 
@@ -26,6 +25,6 @@ def main(arguments: Sequence[str]) -> None:
     options = parse(Serve, "serve", arguments)
     with listen(options.host, options.port) as listener:
         chips, model = options.chips(), Model.open(options.model)
-        program = Program(model.blueprint, chips, options.steps)
+        program = options.program(model, chips)
         print(f"Compiling {options.model} for {chips.platform}, {chips.layout} …", flush=True)
         serve(Engine(model, program), listener)

@@ -7,10 +7,11 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from parallel.layout import BY_DATA, WHOLE, Chips, Layout, LayoutError
+from parallel.layout import BY_DATA, Chips, Layout, LayoutError
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Frames, Program, State
 from worldmodel.errors import UserError, require_whole_number
+from worldmodel.layers.dense import Precision
 from worldmodel.spec import Spec
 
 MAX_WORLDS = 65536
@@ -21,7 +22,7 @@ class Engine:
 
     def __init__(self, model: Model, program: Program) -> None:
         self._blueprint, self._starts, self._program = model.blueprint, model.starts, program
-        self._weights = jax.device_put(jax.tree.leaves(model.networks), program.chips.sharding(WHOLE))
+        self._weights = program.place(model.networks)
 
     @property
     def spec(self) -> Spec:
@@ -90,14 +91,20 @@ class Engine:
         return jax.device_put(per_world, self._program.chips.sharding(BY_DATA))
 
 
-def load(model: str | os.PathLike[str], layout: str | None = None, *, steps: int | None = None) -> Engine:
+def load(
+    model: str | os.PathLike[str],
+    layout: str | None = None,
+    *,
+    steps: int | None = None,
+    precision: Precision = "float32",
+) -> Engine:
     """An engine for a bundled model or a run folder.
 
     `layout` says how to share the work among devices, as in `"seq=4,space=4"`. `steps` is the number of sampling
-    passes for each frame.
+    passes for each frame, and `precision` is that of the matrices and their products.
     """
     chips, opened = place(layout), Model.open(model)
-    return Engine(opened, Program(opened.blueprint, chips, steps))
+    return Engine(opened, Program(opened.blueprint, chips, steps, precision))
 
 
 def place(layout: str | None) -> Chips:

@@ -16,7 +16,8 @@ from parallel.axis import Axis
 from parallel.layout import Chips, Layout
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.model import Model, Networks
-from worldmodel.engine.program import Program, State
+from worldmodel.engine.program import Program, State, Weights
+from worldmodel.layers.dense import in_precision
 
 WARM_UP_FRAMES = 10
 PLAIN_FRAMES = 20
@@ -45,9 +46,11 @@ def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[
         "size": f"{spec.width}x{spec.height}",
         "weights": sum(weight.size for weight in jax.tree.leaves(model.networks)),
         "steps": program.steps,
+        "precision": program.precision,
         "worlds": worlds,
         "frames": frames,
         **_speed(seconds),
+        "overlapped_fps": _overlapped_fps(step, script[:ENDS]),
         "first_median_ms": _speed(seconds[:ENDS])["median_ms"],
         "last_median_ms": _speed(seconds[-ENDS:])["median_ms"],
         "first_memory_bytes": memory_at_first,
@@ -57,7 +60,7 @@ def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[
         "flops_per_frame": flops_per_frame(model, program.steps),
     }
     for name, wrap in (("uncached", jax.jit), ("plain", lambda function: function)):
-        next_frame = _without_cache(model, program.steps, worlds, wrap)
+        next_frame = _without_cache(model, program, worlds, wrap)
         _time(next_frame, script[:2])
         result[name] = _speed(_time(next_frame, script[:PLAIN_FRAMES]))
     return result | {"speedup": result["plain"]["median_ms"] / result["median_ms"]}
@@ -66,7 +69,7 @@ def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[
 def flops_per_frame(model: Model, steps: int) -> float:
     """XLA's count for one world on one device, so padding and repeated work are not in it."""
     program = Program(model.blueprint, Chips(Layout(), jax.devices("cpu")), steps)
-    spec, weights = model.blueprint.spec, jax.tree.leaves(model.blueprint.outline())
+    spec, weights = model.blueprint.spec, Weights(*map(jax.tree.leaves, model.blueprint.outline()))
     action = np.zeros((1, spec.players, len(spec.controls)), np.float32)
     rows = jax.eval_shape(program.begin, weights, model.starts[:1, None], action[:, None][:, :0], np.uint32(0))
     costs: Any = program.step.lower(weights, State(rows, 1), action).cost_analysis()
@@ -91,6 +94,16 @@ def _time(next_frame: NextFrame, script: np.ndarray) -> np.ndarray:
     return seconds
 
 
+def _overlapped_fps(next_frame: NextFrame, script: np.ndarray) -> float:
+    """With each step begun before the frame before it is fetched, as the server drives it."""
+    started, pending = time.perf_counter(), next_frame(script[0])
+    for action in script[1:]:
+        pending, finished = next_frame(action), pending
+        np.asarray(finished)
+    np.asarray(pending)
+    return len(script) / (time.perf_counter() - started)
+
+
 def _speed(seconds: np.ndarray) -> dict[str, float]:
     median, slowest = 1000 * np.percentile(seconds, [50, 99])
     return {"fps": float(1 / seconds.mean()), "median_ms": float(median), "p99_ms": float(slowest)}
@@ -101,16 +114,17 @@ def _peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _without_cache(model: Model, steps: int, worlds: int, wrap: Callable[[Any], Any]) -> NextFrame:
+def _without_cache(model: Model, program: Program, worlds: int, wrap: Callable[[Any], Any]) -> NextFrame:
     """On one device, with every pass going over the whole context. `wrap` is applied to each of the two stages."""
     spec, context = model.blueprint.spec, model.blueprint.dynamics.context_frames
     weights, structure = jax.tree.flatten(model.networks)
+    weights = in_precision(weights, program.precision)
 
     @wrap
     def advance(weights: list[jax.Array], latents: jax.Array, actions: jax.Array, action: jax.Array) -> Any:
         networks: Networks = structure.unflatten(weights)
         keys = jax.random.split(jax.random.key(0), worlds)
-        latent = networks.dynamics.advance_uncached(latents, actions, action, keys, steps)
+        latent = networks.dynamics.advance_uncached(latents, actions, action, keys, program.steps)
         pairs = ((latents, latent), (actions, action))
         return latent, [jnp.concatenate([past, newest[:, None]], axis=1)[:, 1:] for past, newest in pairs]
 

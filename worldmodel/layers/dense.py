@@ -1,10 +1,19 @@
 """A linear layer that multiplies in its weights' precision and adds up in float32."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
+
+Precision = Literal["float32", "bfloat16"]
+
+
+def in_precision(weights: list[Array], precision: str) -> list[Array]:
+    """Layers multiply in the precision of their matrices. Biases, scales and positions stay as they are."""
+    return [weight.astype(precision) if weight.ndim == 2 else weight for weight in weights]
 
 
 def _product(left: Array, right: Array) -> Array:

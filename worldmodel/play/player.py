@@ -5,13 +5,15 @@ import concurrent.futures
 import struct
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import jax
 import numpy as np
 import simplejpeg
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from worldmodel.engine.engine import Engine
-from worldmodel.engine.program import State
+from worldmodel.engine.program import Frames, State
 from worldmodel.errors import UserError
 from worldmodel.pictures import contact_sheet
 from worldmodel.play import messages
@@ -25,10 +27,24 @@ MAX_MESSAGES_PER_SECOND = 1000
 FRAME_HEADER = struct.Struct("<IIf")
 
 
-def next_picture(engine: Engine, state: State, action: Action) -> tuple[State, bytes]:
-    """The page steers the first player. Any others rest, and all the views are shown side by side."""
+class Started(NamedTuple):
+    """A frame whose world has moved on, though its decoder may still be at work."""
+
+    number: int
+    input_id: int
+    since: float
+    frames: Frames
+
+
+def advance(engine: Engine, state: State, action: Action) -> tuple[State, Frames]:
+    """The page steers the first player, and any others rest. It waits for the state, but not for the frames."""
     state, frames = engine.step(state, np.stack([action, *[engine.spec.action()] * (engine.spec.players - 1)]))
-    return state, simplejpeg.encode_jpeg(np.ascontiguousarray(contact_sheet(np.asarray(frames)[None])), JPEG_QUALITY)
+    return jax.block_until_ready(state), frames
+
+
+def as_jpeg(frames: Frames) -> bytes:
+    """All the players' views, side by side."""
+    return simplejpeg.encode_jpeg(np.ascontiguousarray(contact_sheet(np.asarray(frames)[None])), JPEG_QUALITY)
 
 
 class Player:
@@ -39,6 +55,7 @@ class Player:
         self._inputs, self._input_id = Inputs(engine.spec), 0
         self._state: State | None = None
         self._paused, self._wants_reset = False, True
+        self._started: asyncio.Queue[Started] = asyncio.Queue()
         self._newest: bytes | None = None
         self._in_flight = 0
         self._may_send = asyncio.Event()
@@ -46,7 +63,7 @@ class Player:
     async def play(self) -> None:
         """Returns when the page goes away."""
         await self._socket.send_json({"type": "hello", "spec": self._engine.spec.to_json()})
-        tasks = [asyncio.create_task(job()) for job in (self._listen, self._tick, self._send)]
+        tasks = [asyncio.create_task(job()) for job in (self._listen, self._tick, self._finish, self._send)]
         try:
             for finished in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
                 finished.result()
@@ -91,20 +108,30 @@ class Player:
             if self._wants_reset or not self._paused:
                 seed = next(self._seeds) if self._wants_reset else None
                 self._wants_reset, input_id = False, self._input_id
-                jpeg, seconds = await loop.run_in_executor(self._worker, self._make_frame, self._inputs.take(), seed)
-                self._newest = FRAME_HEADER.pack(number % 2**32, input_id, 1000 * seconds) + jpeg
-                self._may_send.set()
+                since, frames = await loop.run_in_executor(self._worker, self._advance, self._inputs.take(), seed)
+                # The world stays at most one frame ahead of the decoder.
+                await self._started.join()
+                self._started.put_nowait(Started(number % 2**32, input_id, since, frames))
                 number += 1
             # A late frame makes the game slower for a moment. It is not made up for by a burst.
             due = max(due + 1 / self._engine.spec.fps, loop.time())
             await asyncio.sleep(due - loop.time())
 
-    def _make_frame(self, action: Action, seed: int | None) -> tuple[bytes, float]:
-        started = time.perf_counter()
+    def _advance(self, action: Action, seed: int | None) -> tuple[float, Frames]:
+        since = time.perf_counter()
         if seed is not None or self._state is None:
             self._state = self._engine.reset(seed=seed or 0)
-        self._state, jpeg = next_picture(self._engine, self._state, action)
-        return jpeg, time.perf_counter() - started
+        self._state, frames = advance(self._engine, self._state, action)
+        return since, frames
+
+    async def _finish(self) -> None:
+        """Apart from `_tick`, so that one frame is decoded and compressed while the next is worked out."""
+        while frame := await self._started.get():
+            jpeg = await asyncio.to_thread(as_jpeg, frame.frames)
+            milliseconds = 1000 * (time.perf_counter() - frame.since)
+            self._newest = FRAME_HEADER.pack(frame.number, frame.input_id, milliseconds) + jpeg
+            self._may_send.set()
+            self._started.task_done()
 
     async def _send(self) -> None:
         while await self._may_send.wait():

@@ -11,7 +11,7 @@ from aiohttp import WSCloseCode, web
 
 from worldmodel.engine.engine import Engine
 from worldmodel.errors import UserError, require_whole_number
-from worldmodel.play.player import Player, next_picture, refuse
+from worldmodel.play.player import Player, advance, as_jpeg, refuse
 
 PAGE = pathlib.Path(__file__).with_name("page")
 MAX_PLAYERS = 64
@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 20
 
 def make_app(engine: Engine) -> web.Application:
     """Compiles first, so that the first key press doesn't have to wait for it."""
-    next_picture(engine, engine.reset(), engine.spec.action())
+    as_jpeg(advance(engine, engine.reset(), engine.spec.action())[1])
     # One thread runs the engine, in the order asked, so every world gets its turn and the sockets stay responsive.
     worker = concurrent.futures.ThreadPoolExecutor(1)
     sockets: set[web.WebSocketResponse] = set()

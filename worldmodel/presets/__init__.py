@@ -8,6 +8,7 @@ from worldmodel.engine.model import Blueprint, Model
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
 from worldmodel.games.recording import find_game
+from worldmodel.layers.dense import Precision
 from worldmodel.models.dit.config import DiTConfig
 from worldmodel.training.recipe import Recipe
 from worldmodel.training.update import Schedule
@@ -53,7 +54,9 @@ def find_preset(name: str) -> Preset:
     return PRESETS[name]
 
 
-def create(preset: str, layout: str | None = None, seed: int = 0, *, steps: int | None = None) -> Engine:
+def create(
+    preset: str, layout: str | None = None, seed: int = 0, *, steps: int | None = None, precision: Precision = "float32"
+) -> Engine:
     """An engine with random weights, for experiments with layouts and speed. The options are those of `load`."""
     chips, model = place(layout), find_preset(preset).untrained(seed)
-    return Engine(model, Program(model.blueprint, chips, steps))
+    return Engine(model, Program(model.blueprint, chips, steps, precision))

@@ -33,6 +33,8 @@ class Recipe:
         return dataclasses.replace(self, codec_training=codec, dynamics_training=dynamics)
 
     def require_fit(self, chips: Chips) -> None:
+        if chips.layout.split:
+            raise UserError("A layout with + is for playing. Training runs one network at a time: use data and seq.")
         for stage, schedule in (("codec", self.codec_training), ("dynamics", self.dynamics_training)):
             if schedule.batch % chips.data.size:
                 raise UserError(

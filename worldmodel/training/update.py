@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from parallel.layout import BY_DATA, WHOLE, Chips
 from worldmodel.codecs.protocol import Metrics
 from worldmodel.errors import UserError, require_positive
 from worldmodel.kernels.backend import backend_for, use_backend
+from worldmodel.layers.dense import Precision, in_precision
 from worldmodel.training.muon import muon
 
 # Takes the model, a batch, a key for each sample and the `seq` axis, whose chips return shares of the batch's means.
@@ -35,7 +36,7 @@ class Schedule:
     weight_decay: float = 0.05
     average_decay: float = 0.995
     """Of the weight average, which is what gets played."""
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Precision = "float32"
     """Of the matrix products. Weights, sums and the optimiser stay in float32."""
     save_every: int = 250
     """Steps between checkpoints and sample pictures."""
@@ -82,7 +83,7 @@ def make_update(
     parts = chips.everyone.size // chips.seq.size
 
     def share_of_loss(weights: list[Array], batch: Any, keys: PRNGKeyArray) -> tuple[Array, Metrics]:
-        model = structure.unflatten([w.astype(schedule.precision) if w.ndim == 2 else w for w in weights])
+        model = structure.unflatten(in_precision(weights, schedule.precision))
         with use_backend(backend_for(chips.platform)):
             metrics = loss(model, batch, keys, chips.seq)
         metrics = {name: value / parts for name, value in metrics.items()}
