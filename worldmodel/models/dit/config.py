@@ -47,8 +47,8 @@ class DiTConfig:
     """The share of training frames that start from pure noise, as the sampler's first pass does."""
     max_signal: float = 0.6
     """The most signal in a noisy latent. Beyond it the picture is settled, so training and sampling stop there."""
-    texture_weight: float = 0.6
-    """Of the loss that asks each token to be as rough as the real one. With 0, textures soon fade in play."""
+    edge_weight: float = 0.3
+    """Of the loss that asks for edges at their full strength. With 0, the picture softens in play."""
 
     def __post_init__(self) -> None:
         sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch", "window")
@@ -67,8 +67,8 @@ class DiTConfig:
                 f"With window={self.window}, clip_frames must be at least {self.window + 2}, or training never sees "
                 "a full cache."
             )
-        if not self.texture_weight >= 0:
-            raise UserError(f"texture_weight must be from 0 up, not {self.texture_weight}.")
+        if not self.edge_weight >= 0:
+            raise UserError(f"edge_weight must be from 0 up, not {self.edge_weight}.")
         for name in ("own_output_share", "worn_share", "pure_noise_share", "max_signal"):
             if not 0 <= getattr(self, name) <= 1:
                 raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")

@@ -100,10 +100,9 @@ class DiT(nnx.Module):
         drawing = share_of_mean((1 + inputs.signal[..., None]) * _distance(outputs.clean, lesson.target))
         flow = share_of_mean(_distance(grid.moved(inputs.previous, outputs.flow, seq), lesson.target))
         stillness = share_of_mean(optax.sigmoid_binary_cross_entropy(outputs.stillness, is_still))
-        # Where a texture's exact place is in doubt, the least error comes from wiping it out. This asks to keep it.
-        texture = share_of_mean(jnp.abs(_roughness(outputs.clean) - _roughness(lesson.target)).mean(axis=-1))
-        loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness + self.config.texture_weight * texture
-        return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness, "texture": texture}, outputs
+        edges = share_of_mean(_missing_edges(outputs.clean, lesson.target))
+        loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness + self.config.edge_weight * edges
+        return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness, "edges": edges}, outputs
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> State:
         worlds, frames = actions.shape[:2]
@@ -192,9 +191,20 @@ def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames sh
     return (jnp.sqrt(jnp.mean(jnp.square(guess - target), axis=-1) + SMALL_ERROR**2) - SMALL_ERROR).mean(axis=-1)
 
 
-def _roughness(patches: Patches) -> Float[Array, "worlds frames share 2*channels"]:
-    """How much each channel changes from cell to cell within a token, down and across."""
-    side = math.isqrt(patches.shape[-2])
-    square = patches.reshape(*patches.shape[:-2], side, side, -1)
-    sums = [jnp.square(jnp.diff(square, axis=axis)).sum(axis=(-3, -2)) for axis in (-3, -2)]
-    return jnp.sqrt(jnp.concatenate(sums, axis=-1) / max(1, side * (side - 1)) + 1e-3)
+def _missing_edges(guess: Patches, target: Patches) -> Float[Array, "worlds frames share"]:
+    """How much of the real edges within each token the guess lacks.
+
+    Where an edge's place is in doubt the least error comes from softening it, and in play that adds up. Only what
+    lines up with the real edges counts here. A loss on roughness alone is met with dots and speckle.
+    """
+    side = math.isqrt(target.shape[-2])
+    if side == 1:
+        return jnp.zeros(target.shape[:-2])
+
+    def steps(patches: Patches) -> Array:
+        square = patches.reshape(*patches.shape[:-2], side, side, -1)
+        return jnp.concatenate([jnp.diff(square, axis=axis).reshape(*patches.shape[:-2], -1) for axis in (-3, -2)], -1)
+
+    real = steps(target)
+    strength = jnp.sqrt(jnp.mean(real * real, axis=-1) + SMALL_ERROR**2)
+    return jax.nn.relu(jnp.mean(real * (real - steps(guess)), axis=-1)) / strength
