@@ -36,6 +36,6 @@ def write_video(path: epath.Path, panels: dict[str, UInt8[np.ndarray, "clips tim
         for moment in np.ndindex(clips, frames):
             picture = side_by_side({caption: video[moment] for caption, video in panels.items()})
             if not any(moment):
-                stream.width, stream.height = picture.size
+                stream.codec_context.width, stream.codec_context.height = picture.size
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())

@@ -35,7 +35,7 @@ PRESETS = {
         codec=AutoencoderConfig(),
         codec_training=Schedule(steps=4000, batch=8, learning_rate=4e-3, weight_decay=0.01, save_every=1000),
         dynamics=DiTConfig(),
-        dynamics_training=Schedule(steps=4800, batch=16, learning_rate=5e-3),
+        dynamics_training=Schedule(steps=4000, batch=16, learning_rate=5e-3),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(

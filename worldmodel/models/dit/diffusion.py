@@ -22,6 +22,8 @@ from worldmodel.spec import Spec
 
 # A token that changes by less than this, in every value, counts as still.
 STILL = 0.01
+# A token drawn this differently has changed, whatever the verdict. A gun that moves at rest would otherwise stick.
+CLEAR_CHANGE = 0.25
 # Errors above this size count linearly, so that a surprise doesn't drown the small errors that build up in play.
 SMALL_ERROR = 0.1
 FLOW_WEIGHT = 0.2
@@ -162,9 +164,10 @@ class DiT(nnx.Module):
 
     def _settle(self, outputs: Outputs, previous: Whole, seq: Axis) -> Whole:
         """Tokens that the network calls still are copied exactly. A redrawn picture would drift, however slowly."""
-        grid = self.network.grid
-        is_still = outputs.stillness[..., None, None] > 0
-        return grid.join(jnp.where(is_still, grid.split(previous, seq), outputs.clean), seq)
+        last = self.network.grid.split(previous, seq)
+        change = jnp.sqrt(jnp.mean(jnp.square(outputs.clean - last), axis=(-2, -1)))
+        is_still = (outputs.stillness > 0) & (change < CLEAR_CHANGE)
+        return self.network.grid.join(jnp.where(is_still[..., None, None], last, outputs.clean), seq)
 
 
 def _denoised(inputs: Inputs, clean: Patches, signal: Float[Array, "worlds frames"]) -> Inputs:
