@@ -4,15 +4,19 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from parallel.axis import Axis
+from parallel.sequence import Exchange, Seq
+
+Storage = Literal["replicated", "sharded"]
 
 AXES = ("data", "seq", "space")
+CHOICES = {"attention": get_args(Exchange), "weights": get_args(Storage)}
 # `seq` and `space` use the same chips in turn. The smaller of the two spans the inner mesh axis, the larger both.
 MESH_AXES = ("data", "outer", "inner")
 EXAMPLE = "data=2,seq=4,space=4"
@@ -32,6 +36,10 @@ class Layout:
     space: int = 1
     split: bool = False
     """Whether `seq` and `space` have chips of their own."""
+    attention: Exchange | None = None
+    """How attention sees across `seq`. By default it depends on the number of heads."""
+    weights: Storage = "replicated"
+    """Whether each chip of `seq` holds the world model's matrices whole."""
 
     def __post_init__(self) -> None:
         if not self.split and (self.group % self.seq or self.group % self.space):
@@ -43,25 +51,16 @@ class Layout:
     @classmethod
     def parse(cls, text: str | None) -> "Layout":
         text = (text or "").lower()
-        sizes: dict[str, int] = {}
+        given: dict[str, Any] = {}
         for term in filter(str.strip, re.split("[,+]", text)):
-            match = re.fullmatch(r"\s*(\w+)\s*=\s*([1-9][0-9]{0,8})\s*", term)
-            if not match:
-                raise LayoutError(
-                    f"Can't read {term.strip()!r} in the layout. Write axis=size, with sizes from 1 up and commas "
-                    f"between them, as in {EXAMPLE}."
-                )
-            name = match[1]
-            if name not in AXES:
-                guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, AXES, 1))
-                raise LayoutError(f"The layout has no axis {name!r}.{guess} The axes are {', '.join(AXES)}.")
-            if name in sizes:
+            name, value = _read_term(term)
+            if name in given:
                 raise LayoutError(f"The layout gives {name} twice. Give each axis once, as in {EXAMPLE}.")
-            sizes[name] = int(match[2])
+            given[name] = value
         joined = [sorted(re.findall("[a-z]+", term)) for term in text.split(",") if "+" in term]
         if joined not in ([], [["seq", "space"]]):
             raise LayoutError("In a layout, + goes between seq and space alone, as in data=2,seq=5+space=3.")
-        return cls(*(sizes.get(axis, 1) for axis in AXES), split=bool(joined))
+        return cls(**given, split=bool(joined))
 
     @property
     def group(self) -> int:
@@ -73,7 +72,28 @@ class Layout:
         return self.data * self.group
 
     def __str__(self) -> str:
-        return f"data={self.data},seq={self.seq}{'+' if self.split else ','}space={self.space}"
+        data = f"data={self.data}," * (self.data > 1)
+        attention = f",attention={self.attention}" * (self.attention is not None)
+        weights = ",weights=sharded" * (self.weights == "sharded")
+        return f"{data}seq={self.seq}{'+' if self.split else ','}space={self.space}{attention}{weights}"
+
+
+def _read_term(term: str) -> tuple[str, int | str]:
+    name, equals, value = (part.strip() for part in term.partition("="))
+    if name in CHOICES:
+        spelt = re.sub("[_ ]", "-", value)
+        if spelt not in CHOICES[name]:
+            raise LayoutError(f"In a layout, {name} is {' or '.join(CHOICES[name])}, not {value!r}.")
+        return name, spelt
+    if equals and name not in AXES:
+        guess = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, [*AXES, *CHOICES], 1))
+        raise LayoutError(f"The layout has no axis {name!r}.{guess} The axes are {', '.join(AXES)}.")
+    if not re.fullmatch("[1-9][0-9]{0,8}", value):
+        raise LayoutError(
+            f"Can't read {term.strip()!r} in the layout. Write axis=size, with sizes from 1 up and commas between "
+            f"them, as in {EXAMPLE}."
+        )
+    return name, int(value)
 
 
 class Chips:
@@ -102,9 +122,8 @@ class Chips:
         self.data = self._axis("data")
         self.group = self._axis("outer", "inner")
         self.everyone = self._axis(*MESH_AXES)
-        self.seq, self.space = (
-            self.group if size > inner else self._axis("inner") for size in (layout.seq, layout.space)
-        )
+        seq, self.space = (self.group if size > inner else self._axis("inner") for size in (layout.seq, layout.space))
+        self.seq = Seq(seq.names, seq.size, self.layout.attention)
 
     def _axis(self, *names: str) -> Axis:
         # Leaving out axes of size 1 leaves out collectives that would send nothing.
@@ -114,8 +133,8 @@ class Chips:
     def sharding(self, spec: PartitionSpec) -> NamedSharding:
         return NamedSharding(self.mesh, spec)
 
-    def receive(self, by_data: jax.Array) -> jax.Array:
-        """Brings an array over from the other mesh of a split layout, without waiting for it to be worked out."""
+    def put(self, by_data: Any) -> jax.Array:
+        """Brings an array from the host or from another mesh, without waiting for it to be worked out."""
         return jax.device_put(by_data, self.sharding(BY_DATA))
 
     def on_each(self, function: Callable[..., Any], in_specs: Any, out_specs: Any) -> Callable[..., Any]:

@@ -4,7 +4,8 @@ import tempfile
 
 # Before JAX starts, and inherited by every command that the tests run.
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-os.environ["JAX_PLATFORMS"] = "cpu"
+# With JAX_PLATFORMS=cuda,cpu the tests of the kernels run them on the GPU as well.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "9"
 # Most of the tests' time would be spent compiling. Later releases of XLA refuse the second flag.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"

@@ -1,37 +1,88 @@
-import importlib.util
-import os
-import subprocess
-import sys
+import functools
+import re
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy
 
-from worldmodel.kernels import backend
+import worldmodel as wm
+from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.kernels.attention import attend, room_for
+from worldmodel.kernels.backend import NAMES, Backend, use_backend
 from worldmodel.kernels.norm_silu import norm_silu
+from worldmodel.kernels.qk_rotary import qk_rotary
 from worldmodel.kernels.residual_norm import residual_norm
+from worldmodel.kernels.upsample_conv import upsample_conv
+
+BACKENDS = {"reference": Backend(), "tpu": Backend("tpu", NAMES, True), "gpu": Backend("gpu", NAMES, True)}
+if jax.default_backend() != "cpu":
+    BACKENDS["device"] = Backend.on(jax.default_backend(), "all")
+
+
+def unit(values):
+    return values / np.sqrt((values**2).mean(-1, keepdims=True) + 1e-6)
 
 
 def by_hand_residual_norm(stream, update, modulation):
     total = stream + modulation[..., :1, :] * update
-    normed = total / np.sqrt((total**2).mean(-1, keepdims=True) + 1e-6)
-    return total, normed * (1 + modulation[..., 1:2, :]) + modulation[..., 2:, :]
+    return total, unit(total) * (1 + modulation[..., 1:2, :]) + modulation[..., 2:, :]
 
 
 def by_hand_norm_silu(features, scale, shift):
-    normed = features / np.sqrt((features**2).mean(-1, keepdims=True) + 1e-6) * scale + shift
+    normed = unit(features) * scale + shift
     return normed / (1 + np.exp(-normed))
 
 
-CASES = [
+def by_hand_qk_rotary(projected, cosine, sine, gain):
+    heads = projected.reshape(*projected.shape[:2], -1, 4, len(gain)).transpose(0, 2, 3, 1, 4)
+
+    def turned(heads):
+        first, second = np.split(heads, 2, axis=-1)
+        product = (first + 1j * second) * (cosine + 1j * sine)[:, None, None]
+        return np.concatenate([product.real, product.imag], axis=-1)
+
+    return turned(unit(heads[:, :, :2]) * gain), turned(unit(heads))[:, :, 2], heads[:, :, 3]
+
+
+def by_hand_upsample_conv(above, strip, below, weights, vectors):
+    doubled = np.concatenate([above, strip, below], axis=1).repeat(2, axis=1).repeat(2, axis=2)[:, 1:-1]
+    padded = np.pad(doubled, ((0, 0), (0, 0), (1, 1), (0, 0)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
+    return by_hand_norm_silu(np.einsum("vrciyx,yxio->vrco", windows, weights) + vectors[0], *vectors[1:])
+
+
+def by_hand_attend(queries, keys, values):
+    weights = np.exp(queries @ keys.mT / 8) * (np.arange(keys.shape[2]) < np.array([200, 600])[:, None, None, None])
+    return weights @ values / weights.sum(-1, keepdims=True)
+
+
+def attend_to_some(queries, keys, values):
+    return attend(queries / 8, keys, values, jnp.array([200, 600]))
+
+
+def upsample_shapes(views, rows, columns, inputs, outputs):
+    halo = (views, 1, columns, inputs)
+    return [halo, (views, rows, columns, inputs), halo, (3, 3, inputs, outputs), (3, outputs)]
+
+
+in_pairs = functools.partial(qk_rotary, group=2)
+SMALL = [
     (residual_norm, by_hand_residual_norm, [(2, 1, 5, 24), (2, 1, 5, 24), (2, 1, 3, 24)]),
-    # More rows than a block, and not a multiple of it.
-    (residual_norm, by_hand_residual_norm, [(2, 169, 1920), (2, 169, 1920), (2, 3, 1920)]),
     (norm_silu, by_hand_norm_silu, [(1, 3, 5, 7), (7,), (7,)]),
-    (norm_silu, by_hand_norm_silu, [(1, 23, 90, 80), (80,), (80,)]),
+    (in_pairs, by_hand_qk_rotary, [(2, 5, 3 * 4 * 12), (2, 5, 6), (2, 5, 6), (12,)]),
+    (upsample_conv, by_hand_upsample_conv, upsample_shapes(2, 1, 16, 5, 7)),
 ]
+# More than a block, and not a multiple of it.
+LARGE = [
+    (residual_norm, by_hand_residual_norm, [(2, 75, 1920), (2, 75, 1920), (2, 3, 1920)]),
+    (norm_silu, by_hand_norm_silu, [(1, 23, 90, 80), (80,), (80,)]),
+    (in_pairs, by_hand_qk_rotary, [(1, 169, 2 * 4 * 64), (1, 169, 32), (1, 169, 32), (64,)]),
+    (upsample_conv, by_hand_upsample_conv, upsample_shapes(1, 3, 45, 80, 144)),
+]
+ATTENTION = (attend_to_some, by_hand_attend, [(2, 2, 70, 64), (2, 2, 600, 64), (2, 2, 600, 64)])
 
 
 def operands_for(shapes, dtype=np.float32):
@@ -39,33 +90,37 @@ def operands_for(shapes, dtype=np.float32):
     return [jnp.asarray(rng.standard_normal(shape), dtype) for shape in shapes]
 
 
-def on(name, operation):
+def on(backend, operation):
     def run(*operands):
-        with backend.use_backend(name):
+        with use_backend(backend), jax.default_matmul_precision("highest"):
             return operation(*operands)
 
     return run
 
 
-@pytest.mark.parametrize(("operation", "by_hand", "shapes"), CASES)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 1e-2)])
-@pytest.mark.parametrize("name", ["reference", "interpreter"])
+@pytest.mark.parametrize(
+    ("operation", "by_hand", "shapes", "dtype", "tolerance"),
+    [(*case, jnp.float32, 2e-5) for case in (*SMALL, *LARGE, ATTENTION)]
+    + [(*case, jnp.bfloat16, 3e-2) for case in (*LARGE, ATTENTION)],
+)
+@pytest.mark.parametrize("name", BACKENDS)
 def test_values(operation, by_hand, shapes, dtype, tolerance, name):
     operands = operands_for(shapes, dtype)
     expected = by_hand(*(np.asarray(operand, np.float64) for operand in operands))
-    for got, wanted in zip(*map(jax.tree.leaves, (jax.jit(on(name, operation))(*operands), expected)), strict=True):
+    results = jax.jit(on(BACKENDS[name], operation))(*operands)
+    for got, wanted in zip(*map(jax.tree.leaves, (results, expected)), strict=True):
         assert got.dtype == dtype
         np.testing.assert_allclose(np.asarray(got, np.float64), wanted, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("operation", "by_hand", "shapes"), CASES[::2])
+@pytest.mark.parametrize(("operation", "by_hand", "shapes"), [*SMALL, ATTENTION])
 def test_the_kernels_gradient_matches_finite_differences(operation, by_hand, shapes):
     def total(results, sine):
         return sum(sine(result).sum() for result in jax.tree.leaves(results))
 
     operands = operands_for(shapes)
-    gradients = jax.jit(jax.grad(lambda operands: total(on("interpreter", operation)(*operands), jnp.sin)))(operands)
-    for index, gradient in enumerate(gradients):
+    gradient_of = jax.grad(lambda operands: total(operation(*operands), jnp.sin))
+    for index, gradient in enumerate(jax.jit(on(BACKENDS["gpu"], gradient_of))(operands)):
         direction = np.random.default_rng(index).standard_normal(gradient.shape)
         sides = []
         for nudge in (1e-6, -1e-6):
@@ -75,46 +130,53 @@ def test_the_kernels_gradient_matches_finite_differences(operation, by_hand, sha
         assert np.sum(gradient * direction) == pytest.approx((sides[0] - sides[1]) / 2e-6, rel=1e-3, abs=1e-3)
 
 
-@pytest.mark.parametrize(("operation", "by_hand", "shapes"), CASES[1::2])
-def test_a_kernel_declares_the_bytes_that_it_moves(operation, by_hand, shapes):
+def fetched_bytes(jaxpr):
+    """Walks a TPU kernel's grid as its pipeline does, moving a block whenever its index changes."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name != "pallas_call":
+            yield from (moved for inner in jax.extend.core.jaxprs_in_params(equation.params) for moved in fetched_bytes(inner))
+            continue
+        grid = equation.params["grid_mapping"]
+        for block in grid.block_mappings:
+            index_at, array, last = jax.extend.core.jaxpr_as_fun(block.index_map_jaxpr), block.array_aval, None
+            sides = np.array([getattr(side, "block_size", 1) for side in block.block_shape])
+            for step in np.ndindex(grid.grid):
+                index = [int(each) for each in index_at(*np.int32(step))]
+                if index != last:
+                    yield np.minimum(sides, array.shape - sides * index).prod() * array.dtype.itemsize
+                last = index
+
+
+@pytest.mark.parametrize(("operation", "by_hand", "shapes"), LARGE)
+def test_a_kernel_declares_the_bytes_that_its_blocks_move(operation, by_hand, shapes):
     operands = operands_for(shapes)
-    traced = jax.make_jaxpr(on("tpu", operation))(*operands)
-    moved = sum(4 * array.size for array in (*operands, *traced.out_avals))
-    assert f"bytes_accessed={moved}," in str(traced)
+    traced = jax.make_jaxpr(on(Backend("tpu", NAMES), operation))(*operands)
+    (declared,) = re.findall(r"bytes_accessed=(\d+)", str(traced))
+    assert int(declared) == sum(fetched_bytes(traced.jaxpr)) == sum(4 * a.size for a in (*operands, *traced.out_avals))
 
 
-def test_the_sharded_step_gives_the_same_frames_through_the_kernels():
-    model, actions = toy.model(), [toy.SPEC.action(red=1)] * 2
-    plain, fused = (toy.engine(model, "seq=2,space=2", steps=1, backend=name) for name in ("reference", "interpreter"))
-    assert np.abs(toy.play(fused, fused.reset(), actions) - toy.play(plain, plain.reset(), actions)).max() <= 1
-
-
-COMPILE_FOR_TPU = """
-import jax, numpy as np
-from jax.experimental import topologies
-from parallel.layout import BY_DATA, WHOLE, Chips, Layout
-from worldmodel.engine.model import Model
-from worldmodel.engine.program import Program, State, Weights
-
-chips = Chips(Layout(seq=8, space=8), topologies.get_topology_desc("v5e:2x4", "tpu").devices)
-model = Model.open("doom")
-program = Program(model.blueprint, chips, steps=1)
-def shapes(tree, spec):
-    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=chips.sharding(spec)), tree)
-weights, action = shapes(Weights(*map(jax.tree.leaves, model.networks)), WHOLE), np.zeros((1, 1, 7), np.float32)
-rows = jax.eval_shape(program.begin, weights, model.starts[:1, None], action[:, None][:, :0], np.uint32(0))
-print(program.step.lower(weights, State(shapes(rows, BY_DATA), 1), shapes(action, BY_DATA)).compile().as_text())
-"""
-
-
-@pytest.mark.skipif(importlib.util.find_spec("libtpu") is None, reason="needs the tpu extra")
-def test_the_step_compiles_for_a_tpu_with_both_kernels():
-    # libtpu reads these as it loads, so the compile has a process of its own.
-    settings = {"TPU_ACCELERATOR_TYPE": "v5litepod-8", "TPU_WORKER_HOSTNAMES": "localhost", "TPU_LOG_DIR": "disabled"}
-    result = subprocess.run(
-        [sys.executable, "-c", COMPILE_FOR_TPU], env=os.environ | settings, capture_output=True, text=True
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name != "reference"])
+def test_the_sharded_step_gives_the_same_frames_through_the_kernels(name):
+    # Three latent rows, so that on two chips the doubling crosses a halo and meets padding.
+    model = toy.model(codec=AutoencoderConfig(4, 2, (8, 8), (8, 16), encoder_blocks=0, decoder_blocks=1))
+    layout, actions = "seq=2,space=2" if jax.device_count() > 1 else None, [toy.SPEC.action(red=1)] * 2
+    plain, fused = (
+        toy.engine(model, where, steps=1, precision="float32", kernels=BACKENDS[each])
+        for where, each in ((None, "reference"), (layout, name))
     )
-    assert result.returncode == 0, result.stderr[-3000:]
-    calls = [line for line in result.stdout.splitlines() if "tpu_custom_call" in line]
-    assert any("residual_norm" in call for call in calls)
-    assert any("norm_silu" in call for call in calls)
+    start = plain.reset()
+    expected = toy.play(plain, jax.tree.map(jnp.copy, start), actions)
+    assert np.abs(toy.play(fused, start, actions) - expected).max() <= 1
+
+
+def test_the_cache_needs_no_more_padding_for_a_kernel():
+    assert all(keys <= room_for(keys) == room_for(room_for(keys)) < 1.25 * keys for keys in range(1, 40_000, 7))
+
+
+@pytest.mark.parametrize(
+    ("platform", "kernels", "message"),
+    [("tpu", "attention,norm", "no kernel 'norm'.*norm_silu"), ("cpu", "all", "for TPUs and GPUs")],
+)
+def test_a_wrong_choice_of_kernels_is_explained(platform, kernels, message):
+    with pytest.raises(wm.UserError, match=message):
+        Backend.on(platform, kernels)

@@ -7,8 +7,7 @@ from tyro.conf import Positional
 
 from worldmodel.cli.options import Playback, parse
 from worldmodel.data.store import Episodes
-from worldmodel.engine.engine import Engine
-from worldmodel.engine.model import Model, bundled_names
+from worldmodel.engine.model import bundled_names
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.evaluation.report import evaluate
 from worldmodel.games.recording import EPISODE_FRAMES, record
@@ -38,8 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     options = parse(Eval, "eval", arguments)
     require_whole_number("--clips", options.clips, 2, MAX_CLIPS)
     require_whole_number("--long-play", options.long_play, 0, 10**7)
-    chips, model = options.chips(), Model.open(options.model)
-    engine = Engine(model, options.program(model, chips))
+    model, engine = options.open(options.model)
     is_bundled = options.model in bundled_names()
     out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
     source = model.trained_on["source"]

@@ -10,7 +10,7 @@ import jax
 import tyro
 
 from parallel.layout import Chips
-from worldmodel.engine.engine import place
+from worldmodel.engine.engine import Engine, place
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Program
 from worldmodel.errors import require_whole_number
@@ -43,11 +43,17 @@ class Placement:
 class Playback(Placement):
     steps: int | None = None
     """Sampling passes for each frame. By default, the model's own number."""
-    precision: Precision = "float32"
-    """Of the matrices and their products. bfloat16 is quicker on accelerators, and slower on most CPUs."""
+    precision: Precision | None = None
+    """Of the matrices and their products. By default float32 on a CPU, and bfloat16 elsewhere."""
+    kernels: str = "default"
+    """Which fused kernels a TPU or GPU runs: default, all, none, or names with commas between them."""
 
     def program(self, model: Model, chips: Chips) -> Program:
-        return Program(model.blueprint, chips, self.steps, self.precision)
+        return Program(model.blueprint, chips, self.steps, self.precision, self.kernels)
+
+    def open(self, name: str) -> tuple[Model, Engine]:
+        chips, model = self.chips(), Model.open(name)
+        return model, Engine(model, self.program(model, chips))
 
 
 def parse(

@@ -1,11 +1,10 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax
 from tyro.conf import Positional
 
 from worldmodel.cli.options import Playback, parse
-from worldmodel.engine.engine import Engine
-from worldmodel.engine.model import Model
 from worldmodel.play.server import listen, serve
 
 
@@ -24,7 +23,6 @@ class Serve(Playback):
 def main(arguments: Sequence[str]) -> None:
     options = parse(Serve, "serve", arguments)
     with listen(options.host, options.port) as listener:
-        chips, model = options.chips(), Model.open(options.model)
-        program = options.program(model, chips)
-        print(f"Compiling {options.model} for {chips.platform}, {chips.layout} …", flush=True)
-        serve(Engine(model, program), listener)
+        _, engine = options.open(options.model)
+        print(f"Compiling {options.model} for {jax.default_backend()}, {options.layout or 'one device'} …", flush=True)
+        serve(engine, listener)

@@ -13,7 +13,7 @@ from parallel.axis import Axis
 from parallel.spatial import Strips
 from worldmodel.codecs.protocol import Frame, Latent, Metrics
 from worldmodel.errors import UserError, require_positive
-from worldmodel.layers.convolution import Convolution, Image, ResidualBlock, fold, unfold
+from worldmodel.layers.convolution import Convolution, Image, ResidualBlock, Upsample, fold, unfold
 from worldmodel.layers.dense import Dense
 from worldmodel.layers.resample import resample
 from worldmodel.spec import Spec
@@ -61,7 +61,7 @@ class Encoder(nnx.Module):
     def __init__(self, config: AutoencoderConfig, rngs: nnx.Rngs) -> None:
         widths = config.encoder_widths
         self.patch = config.patch
-        self.enter = Dense(3 * config.patch**2, widths[0], rngs)
+        self.enter = Dense(3 * config.patch**2, widths[0], rngs, narrow=True)
         self.levels = nnx.List(nnx.List(ResidualBlock(w, rngs) for _ in range(config.encoder_blocks)) for w in widths)
         self.halve = nnx.List(Convolution(4 * fine, coarse, rngs) for fine, coarse in itertools.pairwise(widths))
         self.leave = Convolution(widths[-1], config.channels, rngs)
@@ -74,22 +74,23 @@ class Encoder(nnx.Module):
                 features = self.halve[level - 1](fold(features, 2), strips)
             for block in blocks:
                 features = block(features, strips)
-        return self.leave(features, strips)
+        return self.leave(features, strips).astype(jnp.float32)
 
 
 class Decoder(nnx.Module):
     def __init__(self, config: AutoencoderConfig, rngs: nnx.Rngs) -> None:
         widths = config.decoder_widths[::-1]
         self.patch = config.patch
-        self.enter = nnx.List(Convolution(a, b, rngs) for a, b in itertools.pairwise((config.channels, *widths)))
+        doublings = [Upsample(coarse, fine, rngs) for coarse, fine in itertools.pairwise(widths)]
+        self.enter = nnx.List([Convolution(config.channels, widths[0], rngs), *doublings])
         self.levels = nnx.List(nnx.List(ResidualBlock(w, rngs) for _ in range(config.decoder_blocks)) for w in widths)
         self.leave = Dense(widths[-1], 3 * config.patch**2, rngs, gain=0.1)
 
     def __call__(self, features: Image, strips: Strips) -> Image:
         for level, (enter, blocks) in enumerate(zip(self.enter, self.levels, strict=True)):
-            if level:
-                features, strips = features.repeat(2, axis=1).repeat(2, axis=2), strips.resized(2 * strips.rows)
             features = enter(features, strips)
+            if level:
+                strips = strips.resized(2 * strips.rows)
             for block in blocks:
                 features = block(features, strips)
         return unfold(self.leave(features), self.patch)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from parallel.layout import BY_DATA, Chips, Layout, LayoutError
+from parallel.layout import Chips, Layout, LayoutError
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Frames, Program, State
 from worldmodel.errors import UserError, require_whole_number
@@ -54,7 +54,8 @@ class Engine:
         moves = self._actions(self.spec.action() if actions is None else actions, (worlds, time - 1))
         first = max(0, time - self._blueprint.dynamics.context_frames)
         context = [self._place(part[:, first:], worlds) for part in (clip, moves)]
-        return State(self._program.begin(self._weights, *context, jax.device_put(np.uint32(seed))), worlds)
+        rows = self._program.begin(self._weights, *context, jax.device_put(np.uint32(seed)))
+        return State(rows, worlds, self._program.home)
 
     def step(self, state: State, action: ArrayLike) -> tuple[State, Frames]:
         """The next state, and uint8 RGB `[worlds, players, height, width, 3]`. It consumes `state`.
@@ -62,9 +63,8 @@ class Engine:
         `action` broadcasts to `[worlds, players, controls]`.
         """
         placed = self._place(self._actions(action, (state.worlds,)), state.worlds)
-        if len(state.rows.keys) != len(placed):
-            # It comes from a layout that pads the worlds to another number.
-            state = jax.tree.map(lambda rows: self._place(rows, state.worlds), state)
+        if state.home != self._program.home:
+            state = self._program.adopt(state)
         return self._program.step(self._weights, state, placed)
 
     def _actions(self, actions: ArrayLike, leading: tuple[int, ...]) -> Any:
@@ -88,7 +88,7 @@ class Engine:
         rows = data.share_size(worlds) * data.size
         if len(per_world) != rows:
             per_world = per_world[np.minimum(np.arange(rows), len(per_world) - 1)]
-        return jax.device_put(per_world, self._program.chips.sharding(BY_DATA))
+        return self._program.chips.put(per_world)
 
 
 def load(
@@ -96,15 +96,17 @@ def load(
     layout: str | None = None,
     *,
     steps: int | None = None,
-    precision: Precision = "float32",
+    precision: Precision | None = None,
+    kernels: str = "default",
 ) -> Engine:
     """An engine for a bundled model or a run folder.
 
     `layout` says how to share the work among devices, as in `"seq=4,space=4"`. `steps` is the number of sampling
-    passes for each frame, and `precision` is that of the matrices and their products.
+    passes for each frame, and `precision` is that of the matrices and their products: by default float32 on a CPU,
+    and bfloat16 elsewhere. `kernels` is default, all, none, or some of their names.
     """
     chips, opened = place(layout), Model.open(model)
-    return Engine(opened, Program(opened.blueprint, chips, steps, precision))
+    return Engine(opened, Program(opened.blueprint, chips, steps, precision, kernels))
 
 
 def place(layout: str | None) -> Chips:

@@ -1,1 +1,1 @@
-"""Fused operations, one a file: a reference in plain JAX, and a Pallas kernel that stands in for it on a TPU."""
+"""Fused operations, one a file: a reference in plain JAX, and kernels that stand in for it on a TPU or a GPU."""

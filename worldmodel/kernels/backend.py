@@ -1,28 +1,49 @@
-"""Which implementation of an operation gets traced, and what all the kernels share."""
+"""Which implementation of an operation gets traced."""
 
 import contextlib
 import contextvars
+import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
-from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-Backend = Literal["reference", "tpu", "interpreter"]
+from worldmodel.errors import UserError
 
-EPSILON = 1e-6
-# A block of this many float32 values is 512 KiB, so that a few, double-buffered, fit the smallest TPU's VMEM.
-BLOCK_VALUES = 128 * 1024
-SUBLANES, LANES = 16, 128
+NAMES = ("attention", "norm_silu", "qk_rotary", "residual_norm", "upsample_conv")
+# Only those that beat XLA's own fusion. docs/speed.md has the evidence.
+DEFAULTS = {
+    "tpu": NAMES,
+    "gpu": ("attention",),
+}
 
-_current: contextvars.ContextVar[Backend] = contextvars.ContextVar("backend", default="reference")
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    platform: str = "cpu"
+    kernels: tuple[str, ...] = ()
+    interpret: bool = False
+    """Runs the platform's kernels on a CPU, slowly, for tests."""
+
+    @classmethod
+    def on(cls, platform: str, kernels: str = "default") -> "Backend":
+        """`kernels` is default, all, none, or names with commas between them."""
+        groups = {"default": DEFAULTS.get(platform, ()), "all": NAMES, "none": ()}
+        chosen = {name for word in str(kernels).replace(",", " ").lower().split() for name in groups.get(word, [word])}
+        if unknown := sorted(chosen - set(NAMES)):
+            raise UserError(f"There is no kernel {unknown[0]!r}. Give {', '.join(groups)}, or from: {', '.join(NAMES)}.")
+        if chosen and platform not in DEFAULTS:
+            raise UserError(f"The kernels are for TPUs and GPUs, and this is a {platform}. Leave kernels out.")
+        return cls(platform, tuple(sorted(chosen)))
 
 
-def backend_for(platform: str) -> Backend:
-    return "tpu" if platform == "tpu" else "reference"
+_current: contextvars.ContextVar[Backend] = contextvars.ContextVar("backend")
+
+
+def current_backend() -> Backend:
+    return _current.get(Backend())
 
 
 @contextlib.contextmanager
@@ -35,27 +56,28 @@ def use_backend(backend: Backend) -> Iterator[None]:
         _current.reset(token)
 
 
-def dispatch(reference: Callable[..., Any], kernel: Callable[..., Any], *operands: jax.Array) -> Any:
+Implementation = Callable[..., Any]
+
+
+def dispatch(
+    name: str, reference: Implementation, tpu: Implementation, gpu: Implementation, *operands: Any, **settings: Any
+) -> Any:
     """Runs the current back end. A kernel's gradient is the reference's, recomputed from the operands."""
-    backend = _current.get()
-    if backend == "reference":
-        return reference(*operands)
-    forward = functools.partial(kernel, interpret=pltpu.InterpretParams() if backend == "interpreter" else False)
+    backend = current_backend()
+    if name not in backend.kernels:
+        return reference(*operands, **settings)
+    kernel, interpreter = (tpu, pltpu.InterpretParams()) if backend.platform == "tpu" else (gpu, True)
+    with jax.named_scope(name):
+        return _with_gradient(kernel, reference, backend.interpret and interpreter, **settings)(*operands)
+
+
+@functools.cache
+def _with_gradient(kernel: Implementation, reference: Implementation, interpret: Any, **settings: Any) -> Any:
+    # One jitted function for all the layers, so that the kernel is traced and lowered once.
+    forward = jax.jit(functools.partial(kernel, interpret=interpret, **settings))
     operation = jax.custom_vjp(lambda *operands: forward(*operands))
     operation.defvjp(
         lambda *operands: (forward(*operands), operands),
-        lambda operands, cotangent: jax.vjp(reference, *operands)[1](cotangent),
+        lambda operands, cotangent: jax.vjp(functools.partial(reference, **settings), *operands)[1](cotangent),
     )
-    return operation(*operands)
-
-
-def rows_per_block(rows: int, width: int) -> int:
-    """All the rows if they fit, or else a whole number of the TPU's tiles."""
-    fitting = max(SUBLANES, BLOCK_VALUES // (math.ceil(width / LANES) * LANES) // SUBLANES * SUBLANES)
-    return min(rows, fitting)
-
-
-def single_pass_cost(arrays: Sequence[Any], flops: int, transcendentals: int) -> pl.CostEstimate:
-    """The cost of a kernel that reads or writes each of `arrays` exactly once."""
-    moved = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
-    return pl.CostEstimate(flops=flops, transcendentals=transcendentals, bytes_accessed=moved)
+    return operation

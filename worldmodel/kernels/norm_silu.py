@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import triton as plgpu
 from jaxtyping import Array, Float
 
-from worldmodel.kernels.backend import EPSILON, dispatch, rows_per_block, single_pass_cost
+from worldmodel.kernels.backend import dispatch
+from worldmodel.kernels.blocks import Tile, gpu_block_rows, single_pass_cost, tpu_block_rows, unit_rms
 
 Features = Float[Array, "*pixels channels"]
 PerChannel = Float[Array, " channels"]
@@ -15,31 +16,50 @@ PerChannel = Float[Array, " channels"]
 
 def norm_silu(features: Features, scale: PerChannel, shift: PerChannel) -> Features:
     """Each pixel is normalised by itself, so a strip of an image needs nothing from the other strips."""
-    return dispatch(reference, kernel, features, scale, shift)
+    return dispatch("norm_silu", reference, on_tpu, on_gpu, features, scale, shift)
 
 
-def reference(features: Features, scale: PerChannel, shift: PerChannel) -> Features:
-    wide = features.astype(jnp.float32)
-    normed = wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + EPSILON)
-    return jax.nn.silu(normed * scale.astype(jnp.float32) + shift.astype(jnp.float32)).astype(features.dtype)
+def reference(features: Features, scale: PerChannel, shift: PerChannel, channels: int | None = None) -> Features:
+    return jax.nn.silu(unit_rms(features, channels) * scale + shift).astype(features.dtype)
 
 
-def kernel(features: Features, scale: PerChannel, shift: PerChannel, *, interpret: Any) -> Features:
+def on_tpu(features: Features, scale: PerChannel, shift: PerChannel, *, interpret: Any) -> Features:
     def body(features_ref: Any, scale_ref: Any, shift_ref: Any, result_ref: Any) -> None:
         result_ref[...] = reference(features_ref[...], scale_ref[...], shift_ref[...])
 
-    channels = features.shape[-1]
-    flat = features.reshape(-1, channels)
-    rows = rows_per_block(len(flat), channels)
-    pixel_block = pl.BlockSpec((rows, channels), lambda block: (block, 0))
-    channel_block = pl.BlockSpec((1, channels), lambda block: (0, 0))
+    # An image's rows stay apart, since joining rows that don't fill their tiles would cost a copy.
+    columns, channels = features.shape[-2:]
+    lines = features.reshape(-1, columns, channels)
+    across = tpu_block_rows(columns, channels)
+    down = min(len(lines), max(1, tpu_block_rows(lines.size // channels, channels) // columns))
+    pixel_block = pl.BlockSpec((down, across, channels), lambda row, column: (row, column, 0))
+    channel_block = pl.BlockSpec((1, channels), lambda row, column: (0, 0))
+    return pl.pallas_call(
+        body,
+        out_shape=jax.ShapeDtypeStruct(lines.shape, lines.dtype),
+        grid=(pl.cdiv(len(lines), down), pl.cdiv(columns, across)),
+        in_specs=[pixel_block, channel_block, channel_block],
+        out_specs=pixel_block,
+        cost_estimate=single_pass_cost([lines, scale, shift, lines], 8 * lines.size, lines.size),
+        interpret=interpret,
+        name="norm_silu",
+    )(lines, scale[None], shift[None]).reshape(features.shape)
+
+
+def on_gpu(features: Features, scale: PerChannel, shift: PerChannel, *, interpret: Any) -> Features:
+    flat = features.reshape(-1, features.shape[-1])
+    (pixels, channels), rows = flat.shape, gpu_block_rows(flat.shape[1])
+
+    def body(features_ref: Any, scale_ref: Any, shift_ref: Any, result_ref: Any) -> None:
+        tile = Tile(pl.program_id(0), rows, pixels, channels)
+        result = reference(tile.load(features_ref), tile.load_vector(scale_ref), tile.load_vector(shift_ref), channels)
+        tile.store(result, result_ref)
+
     return pl.pallas_call(
         body,
         out_shape=jax.ShapeDtypeStruct(flat.shape, flat.dtype),
-        grid=(pl.cdiv(len(flat), rows),),
-        in_specs=[pixel_block, channel_block, channel_block],
-        out_specs=pixel_block,
-        cost_estimate=single_pass_cost([flat, scale, shift, flat], 8 * flat.size, flat.size + len(flat)),
+        grid=(pl.cdiv(pixels, rows),),
+        compiler_params=plgpu.CompilerParams(),
         interpret=interpret,
         name="norm_silu",
-    )(flat, scale[None], shift[None]).reshape(features.shape)
+    )(flat, scale, shift).reshape(features.shape)

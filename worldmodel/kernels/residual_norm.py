@@ -5,50 +5,86 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import triton as plgpu
 from jaxtyping import Array, Float
 
-from worldmodel.kernels.backend import EPSILON, dispatch, rows_per_block, single_pass_cost
+from worldmodel.kernels.backend import dispatch
+from worldmodel.kernels.blocks import Tile, gpu_block_rows, single_pass_cost, tpu_block_rows, unit_rms
 
 Tokens = Float[Array, "*frames tokens width"]
 Modulation = Float[Array, "*frames 3 width"]
 
 
 def residual_norm(stream: Tokens, update: Tokens, modulation: Modulation) -> tuple[Tokens, Tokens]:
-    """Returns `stream + gate * update`, and that sum normalised, scaled and shifted.
+    """Returns `stream + gate * update`, and that sum normalised, scaled and shifted, in the type of `update`.
 
     The rows of `modulation` are the gate, the scale less one, and the shift.
     """
-    return dispatch(reference, kernel, stream, update, modulation)
+    return dispatch("residual_norm", reference, on_tpu, on_gpu, stream, update, modulation)
 
 
 def reference(stream: Tokens, update: Tokens, modulation: Modulation) -> tuple[Tokens, Tokens]:
     modulation = modulation.astype(jnp.float32)
-    gate, scale, shift = modulation[..., 0:1, :], modulation[..., 1:2, :], modulation[..., 2:3, :]
-    total = stream.astype(jnp.float32) + gate * update.astype(jnp.float32)
-    normed = total * jax.lax.rsqrt(jnp.mean(total * total, axis=-1, keepdims=True) + EPSILON)
-    return total.astype(stream.dtype), (normed * (1 + scale) + shift).astype(stream.dtype)
+    total, normed = _chain(stream, update, *(modulation[..., row : row + 1, :] for row in range(3)))
+    return total.astype(stream.dtype), normed.astype(update.dtype)
 
 
-def kernel(stream: Tokens, update: Tokens, modulation: Modulation, *, interpret: Any) -> tuple[Tokens, Tokens]:
+def _chain(
+    stream: Array, update: Array, gate: Array, scale: Array, shift: Array, width: int | None = None
+) -> tuple[Array, Array]:
+    total = stream + gate * update
+    return total, unit_rms(total, width) * (1 + scale) + shift
+
+
+def on_tpu(stream: Tokens, update: Tokens, modulation: Modulation, *, interpret: Any) -> tuple[Tokens, Tokens]:
     def body(stream_ref: Any, update_ref: Any, modulation_ref: Any, total_ref: Any, normed_ref: Any) -> None:
         total_ref[...], normed_ref[...] = reference(stream_ref[...], update_ref[...], modulation_ref[...])
 
-    shape = stream.shape
-    stream, update, modulation = (array.reshape(-1, *array.shape[-2:]) for array in (stream, update, modulation))
-    frames, tokens, width = stream.shape
-    rows = rows_per_block(tokens, width)
+    operands, results = _by_frame(stream, update, modulation)
+    frames, tokens, width = results[0].shape
+    rows = tpu_block_rows(tokens, width)
     token_block = pl.BlockSpec((1, rows, width), lambda frame, block: (frame, block, 0))
     # Its index doesn't change within a frame, so it is fetched once a frame.
     frame_block = pl.BlockSpec((1, 3, width), lambda frame, block: (frame, 0, 0))
-    result = jax.ShapeDtypeStruct(stream.shape, stream.dtype)
     total, normed = pl.pallas_call(
         body,
-        out_shape=(result, result),
+        out_shape=results,
         grid=(frames, pl.cdiv(tokens, rows)),
         in_specs=[token_block, token_block, frame_block],
         out_specs=(token_block, token_block),
-        cost_estimate=single_pass_cost([stream, update, modulation, result, result], 7 * stream.size, frames * tokens),
+        cost_estimate=single_pass_cost([*operands, *results], 7 * stream.size, frames * tokens),
         interpret=interpret,
         name="residual_norm",
-    )(stream, update, modulation)
-    return total.reshape(shape), normed.reshape(shape)
+    )(*operands)
+    return total.reshape(stream.shape), normed.reshape(stream.shape)
+
+
+def on_gpu(stream: Tokens, update: Tokens, modulation: Modulation, *, interpret: Any) -> tuple[Tokens, Tokens]:
+    operands, results = _by_frame(stream, update, modulation)
+    frames, tokens, width = results[0].shape
+    rows = gpu_block_rows(width)
+    blocks = pl.cdiv(tokens, rows)
+
+    def body(stream_ref: Any, update_ref: Any, modulation_ref: Any, total_ref: Any, normed_ref: Any) -> None:
+        frame, block = divmod(pl.program_id(0), blocks)
+        tile = Tile(block, rows, tokens, width)
+        gate, scale, shift = (tile.load_vector(modulation_ref, frame, row) for row in range(3))
+        total, normed = _chain(tile.load(stream_ref, frame), tile.load(update_ref, frame), gate, scale, shift, width)
+        tile.store(total, total_ref, frame)
+        tile.store(normed, normed_ref, frame)
+
+    total, normed = pl.pallas_call(
+        body,
+        out_shape=results,
+        grid=(frames * blocks,),
+        compiler_params=plgpu.CompilerParams(),
+        interpret=interpret,
+        name="residual_norm",
+    )(*operands)
+    return total.reshape(stream.shape), normed.reshape(stream.shape)
+
+
+def _by_frame(*operands: Array) -> tuple[list[Array], tuple[jax.ShapeDtypeStruct, ...]]:
+    """The operands with one leading axis, and the shapes of the results."""
+    flat = [array.reshape(-1, *array.shape[-2:]) for array in operands]
+    return flat, tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in flat[:2])

@@ -5,93 +5,106 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from parallel.axis import Axis
+from parallel.sequence import Seq
+from worldmodel.kernels.attention import attend, room_for
+from worldmodel.kernels.qk_rotary import qk_rotary
 from worldmodel.layers.dense import Dense
-from worldmodel.layers.rotary import rotate
 
-KeysAndValues = Float[Array, "worlds 2 kv_heads frames tokens head_size"]
+# Slots of one frame's tokens each, end to end, and then any padding that the kernels want.
+Ring = Float[Array, "worlds kv_heads places head_size"]
+KeysAndValues = tuple[Ring, Ring]
 Tokens = Float[Array, "worlds frames share width"]
 
 
 class Cache(NamedTuple):
     """The last few frames' keys and values, for each layer that looks back in time.
 
-    A slot knows which frame it holds, so a frame that was never written is simply not seen.
+    A pass writes its own frame into the next slot and attends to the ring where it lies, so nothing is copied. Slots
+    fill in order, so those in use always come first, which is the one mask that flash kernels get for free.
     """
 
     layers: tuple[KeysAndValues, ...]
-    frames: Int[Array, "worlds window"]
+    kept: Int[Array, " worlds"]
+    """How many frames have been kept. Until it goes up, the next pass writes over the same slot."""
 
-    @classmethod
-    def empty(cls, worlds: int, layers: int, window: int, kv_heads: int, tokens: int, head_size: int) -> "Cache":
-        shape = (worlds, 2, kv_heads, window, tokens, head_size)
-        return cls(tuple(jnp.zeros(shape) for _ in range(layers)), jnp.full((worlds, window), -window - 1, jnp.int32))
-
-    def written(self, fresh: tuple[KeysAndValues, ...], frame: Int[Array, " worlds"]) -> "Cache":
-        """With one frame's keys and values in place of those that have just left the window."""
-        worlds, window = self.frames.shape
-        world, slot = jnp.arange(worlds), frame % window
-        layers = (old.at[world, :, :, slot].set(new[:, :, :, 0]) for old, new in zip(self.layers, fresh, strict=True))
-        return Cache(tuple(layers), self.frames.at[world, slot].set(frame))
-
-    def visible(self, frames: Int[Array, "worlds frames"]) -> Bool[Array, "worlds frames window+frames"]:
-        """Which cached and new frames each of the new `frames` may attend to."""
-        age = frames[:, :, None] - jnp.concatenate([self.frames, frames], axis=1)[:, None]
-        return (age >= 0) & (age <= self.frames.shape[1])
+    def keeping_newest(self) -> "Cache":
+        return Cache(self.layers, self.kept + 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Surroundings:
     """What every layer of one pass needs to know about its tokens."""
 
-    seq: Axis
+    seq: Seq
     tokens: int
+    slots: int
     turn: tuple[Array, Array]
-    visible: Bool[Array, "worlds frames window+frames"]
+    """The cosine and sine of each token's rotary angles: of all the tokens if `seq` splits the heads."""
+    kept: Int[Array, "worlds frames"]
+    """How many frames came before each."""
 
 
 class Attention(nnx.Module):
-    """Each chip has the queries of its own tokens and gathers the keys and values, so any head count works."""
-
-    def __init__(self, width: int, heads: int, kv_heads: int, rngs: nnx.Rngs) -> None:
-        self.heads, self.kv_heads, self.head_size = heads, kv_heads, width // heads
-        self.project = Dense(width, (heads + 2 * kv_heads) * self.head_size, rngs, bias=False)
+    def __init__(self, width: int, heads: int, kv_heads: int, looks_back: bool, rngs: nnx.Rngs) -> None:
+        self.group, self.kv_heads, self.head_size = heads // kv_heads, kv_heads, width // heads
+        self.looks_back = looks_back
+        self.project = Dense(width, (heads + 2 * kv_heads) * self.head_size, rngs, bias=False, narrow=True)
         self.sharpness = nnx.Param(jnp.ones(self.head_size))
-        self.merge = Dense(width, width, rngs, bias=False)
+        self.merge = Dense(width, width, rngs, bias=False, narrow=True)
+
+    def empty(self, worlds: int, places: int, seq: Seq) -> KeysAndValues:
+        heads = seq.share_size(self.kv_heads) if seq.splits_heads(self.kv_heads) else self.kv_heads
+        keys = jnp.zeros((worlds, heads, room_for(places), self.head_size), self.project.weights[...].dtype)
+        return keys, keys
 
     def __call__(
         self, tokens: Tokens, past: KeysAndValues | None, around: Surroundings
-    ) -> tuple[Tokens, KeysAndValues]:
-        """Without a `past`, each frame attends to itself alone. Also returns these frames' keys and values."""
-        worlds, frames, share, _ = tokens.shape
-        projected = self.project(tokens).reshape(worlds, frames, share, -1, self.head_size)
-        queries, keys, values = jnp.split(projected, [self.heads, self.heads + self.kv_heads], axis=3)
-        queries = rotate(_unit_rms(queries) * (self.sharpness[...] * self.head_size**-0.5), around.turn)
-        own = jnp.stack([rotate(_unit_rms(keys), around.turn), values], axis=1).transpose(0, 1, 4, 2, 3, 5)
-        fresh = around.seq.gather(own, along=4, total=around.tokens)
+    ) -> tuple[Tokens, KeysAndValues | None]:
+        """Takes one frame and its `past`, or a clip from its start and none. Also returns the last frame's rings."""
+        seq, worlds = around.seq, len(tokens)
+        by_head = seq.splits_heads(self.kv_heads)
+        projected = self.project(tokens.reshape(-1, *tokens.shape[2:]))
+        if by_head:
+            projected = seq.to_heads(projected, self.kv_heads, around.tokens)
+        gain = self.sharpness[...] * self.head_size**-0.5
+        queries, keys, values = qk_rotary(projected, *around.turn, gain, self.group)
+        if not by_head and seq.size > 1:
+            keys, values = seq.gather(jnp.stack([keys, values]), along=3, total=around.tokens)
+
+        kept, rings = around.kept.ravel(), None
+        if self.looks_back:
+            if past is None:
+                keys, values = (_rings_of_clip(fresh, worlds, around.slots) for fresh in (keys, values))
+            else:
+                start = kept % around.slots * around.tokens
+                keys, values = _write(past[0], keys, start), _write(past[1], values, start)
+            frames = tokens.shape[1]
+            rings = keys[frames - 1 :: frames], values[frames - 1 :: frames]
+        lengths = jnp.minimum(kept + 1, around.slots if self.looks_back else 1) * around.tokens
 
         # Heads that share their keys are laid end to end, as if they were more tokens.
-        queries = queries.reshape(worlds, frames, share, self.kv_heads, -1).transpose(0, 3, 1, 2, 4)
-        queries = queries.reshape(worlds, self.kv_heads, frames, -1, self.head_size)
-        if past is None:
-            mixed = _attend(queries, fresh[:, 0], fresh[:, 1], None)
-        else:
-            seen = jnp.concatenate([past, fresh], axis=3).reshape(worlds, 2, self.kv_heads, -1, self.head_size)
-            mask = around.visible[:, None].repeat(queries.shape[3], axis=2).repeat(around.tokens, axis=3)
-            mixed = _attend(queries.reshape(worlds, self.kv_heads, -1, self.head_size), seen[:, 0], seen[:, 1], mask)
-        mixed = mixed.reshape(worlds, self.kv_heads, frames, share, -1).transpose(0, 2, 3, 1, 4)
-        return self.merge(mixed.reshape(tokens.shape)), fresh
+        mixed = attend(queries.reshape(*queries.shape[:2], -1, self.head_size), keys, values, lengths)
+        mixed = mixed.reshape(queries.shape).transpose(0, 3, 1, 2, 4).reshape(*projected.shape[:2], -1)
+        if by_head:
+            mixed = seq.to_tokens(mixed, self.kv_heads)
+        return self.merge(mixed).reshape(tokens.shape), rings
 
 
-def _unit_rms(heads: Array) -> Array:
-    return heads * jax.lax.rsqrt(jnp.mean(heads * heads, axis=-1, keepdims=True) + 1e-6)
+def _write(ring: Ring, fresh: Array, start: Int[Array, " worlds"]) -> Ring:
+    if len(ring) == 1:
+        # Under `vmap` this would be a scatter, which is slower on every platform.
+        return jax.lax.dynamic_update_slice_in_dim(ring, fresh, start[0], axis=2)
+    return jax.vmap(lambda *one_world: jax.lax.dynamic_update_slice_in_dim(*one_world, axis=1))(ring, fresh, start)
 
 
-def _attend(queries: Array, keys: Array, values: Array, mask: Array | None) -> Array:
-    logits = jnp.einsum("...qd,...kd->...qk", queries, keys)
-    if mask is not None:
-        logits = jnp.where(mask, logits, -1e30)
-    return jnp.einsum("...qk,...kd->...qd", jax.nn.softmax(logits), values)
+def _rings_of_clip(fresh: Float[Array, "worlds*frames kv_heads tokens head_size"], worlds: int, slots: int) -> Ring:
+    """For each frame, the ring as it would be had the clip been played a frame at a time."""
+    count, heads, tokens, size = fresh.shape
+    frame, slot = np.indices((count // worlds, slots))
+    held = fresh.reshape(worlds, -1, heads, tokens, size)[:, np.maximum(frame - (frame - slot) % slots, 0)]
+    rings = held.swapaxes(2, 3).reshape(count, heads, slots * tokens, size)
+    return jnp.pad(rings, ((0, 0), (0, 0), (0, room_for(slots * tokens) - slots * tokens), (0, 0)))

@@ -1,12 +1,12 @@
 """Convolutions over an image that may be split into strips, and the reshapes that trade pixels for channels."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from parallel.spatial import Strips
 from worldmodel.kernels.norm_silu import norm_silu
+from worldmodel.kernels.upsample_conv import convolved, upsample_conv
 from worldmodel.layers.dense import Dense, initial_weights
 
 Image = Float[Array, "views rows columns channels"]
@@ -28,7 +28,7 @@ def unfold(image: Array, size: int) -> Array:
 
 
 class Convolution(nnx.Module):
-    """3×3, with zeros beyond the image."""
+    """3×3, with zeros beyond the image. The result is in the weights' precision."""
 
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0) -> None:
         # Kept as a matrix, which is how the optimiser wants to see it.
@@ -37,14 +37,7 @@ class Convolution(nnx.Module):
 
     def __call__(self, strip: Image, strips: Strips) -> Image:
         weights = self.weights[...].reshape(3, 3, strip.shape[-1], -1)
-        result = jax.lax.conv_general_dilated(
-            strips.with_halo(strip.astype(weights.dtype)),
-            weights,
-            window_strides=(1, 1),
-            padding=((0, 0), (1, 1)),
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
-        return result + self.bias[...]
+        return convolved(strips.with_halo(strip.astype(weights.dtype)), weights, self.bias[...])
 
 
 class NormSilu(nnx.Module):
@@ -56,12 +49,25 @@ class NormSilu(nnx.Module):
         return norm_silu(image, self.scale[...], self.shift[...])
 
 
+class Upsample(nnx.Module):
+    """Doubles the rows and columns, then a convolution, a norm and SiLU."""
+
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.convolution = Convolution(inputs, outputs, rngs)
+        self.after = NormSilu(outputs)
+
+    def __call__(self, strip: Image, strips: Strips) -> Image:
+        weights = self.convolution.weights[...].reshape(3, 3, strip.shape[-1], -1)
+        vectors = jnp.stack([self.convolution.bias[...], self.after.scale[...], self.after.shift[...]])
+        return upsample_conv(*strips.halo(strip.astype(weights.dtype)), weights, vectors)
+
+
 class ResidualBlock(nnx.Module):
     def __init__(self, channels: int, rngs: nnx.Rngs) -> None:
         self.before = NormSilu(channels)
         self.convolution = Convolution(channels, channels, rngs)
         self.between = NormSilu(channels)
-        self.mix = Dense(channels, channels, rngs, gain=0.1)
+        self.mix = Dense(channels, channels, rngs, gain=0.1, narrow=True)
 
     def __call__(self, strip: Image, strips: Strips) -> Image:
         return strip + self.mix(self.between(self.convolution(self.before(strip), strips)))

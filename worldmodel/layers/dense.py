@@ -1,12 +1,15 @@
 """A linear layer that multiplies in its weights' precision and adds up in float32."""
 
-from typing import Literal
+import functools
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
+
+from worldmodel.kernels.backend import current_backend
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -16,28 +19,24 @@ def in_precision(weights: list[Array], precision: str) -> list[Array]:
     return [weight.astype(precision) if weight.ndim == 2 else weight for weight in weights]
 
 
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left.astype(right.dtype), right, preferred_element_type=jnp.float32)
-
-
-@jax.custom_vjp
-def _narrow_product(rows: Array, weights: Array) -> Array:
-    """JAX's own gradient would multiply in float32, and so lose two thirds of what bfloat16 gains.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _narrow_product(rows: Array, weights: Array, result: Any) -> Array:
+    """JAX's own gradient of a float32 result would multiply in float32, and lose two thirds of what bfloat16 gains.
 
     Under `vmap` this one works out a weight gradient for each sample, so pass a batch as more rows instead.
     """
-    return _product(rows, weights)
+    return jnp.matmul(rows, weights, preferred_element_type=result)
 
 
-def _forward(rows: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
-    rows = rows.astype(weights.dtype)
-    return _product(rows, weights), (rows, weights)
+def _forward(rows: Array, weights: Array, result: Any) -> tuple[Array, tuple[Array, Array]]:
+    return _narrow_product(rows, weights, result), (rows, weights)
 
 
-def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _backward(result: Any, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, ...]:
     rows, weights = saved
     cotangent = cotangent.astype(weights.dtype)
-    return _product(cotangent, _transposed(weights)), _product(_transposed(rows), cotangent).astype(weights.dtype)
+    pairs = (cotangent, _transposed(weights)), (_transposed(rows), cotangent)
+    return tuple(jnp.matmul(*pair, preferred_element_type=result).astype(weights.dtype) for pair in pairs)
 
 
 def _transposed(matrix: Array) -> Array:
@@ -56,12 +55,23 @@ def initial_weights(rngs: nnx.Rngs, inputs: int, outputs: int, gain: float) -> n
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0, bias: bool = True) -> None:
+    """The result is float32, or if the layer is `narrow`, in the weights' precision."""
+
+    def __init__(
+        self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0, bias: bool = True, narrow: bool = False
+    ) -> None:
         self.weights = initial_weights(rngs, inputs, outputs, gain)
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+        self.is_narrow = narrow
 
     def __call__(self, rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
         weights = self.weights[...]
-        multiply = _product if weights.dtype == jnp.float32 else _narrow_product
-        product = multiply(rows.reshape(-1, len(weights)), weights).reshape(*rows.shape[:-1], -1)
-        return product if self.bias is None else product + self.bias[...]
+        flat, wanted = rows.reshape(-1, len(weights)).astype(weights.dtype), jnp.dtype(jnp.float32)
+        if weights.dtype == jnp.float32:
+            product = flat @ weights
+        else:
+            wanted = weights.dtype if self.is_narrow else wanted
+            # A CPU's bfloat16 instructions give float32, and XLA uses them only when asked for that.
+            product = _narrow_product(flat, weights, jnp.float32 if current_backend().platform == "cpu" else wanted)
+        product = product.reshape(*rows.shape[:-1], -1)
+        return (product if self.bias is None else product + self.bias[...]).astype(wanted)

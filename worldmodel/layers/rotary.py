@@ -26,12 +26,3 @@ def rotary_angles(
     shape = (*frame.shape, len(row))
     parts = [jnp.broadcast_to(time, (*shape, in_time)), jnp.broadcast_to(space, (*shape, pairs - in_time))]
     return jnp.concatenate(parts, axis=-1)
-
-
-def rotate(
-    heads: Float[Array, "*frames tokens heads head_size"], turn: tuple[Array, Array]
-) -> Float[Array, "*frames tokens heads head_size"]:
-    """`turn` is the cosine and the sine of `rotary_angles`."""
-    cosine, sine = (part[..., None, :] for part in turn)
-    first, second = jnp.split(heads, 2, axis=-1)
-    return jnp.concatenate([first * cosine - second * sine, second * cosine + first * sine], axis=-1)

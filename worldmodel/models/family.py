@@ -1,7 +1,7 @@
 """What the trainer and the engine need from a world model.
 
 Every method runs inside `shard_map`, on a batch of worlds with a key for each. No world may affect another.
-Arguments and results are whole on every chip of `seq`; how the work is shared in between is the family's affair.
+Arguments and results, the state apart, are whole on every chip of `seq`. How the work is shared is the family's affair.
 """
 
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from parallel.axis import Axis
+from parallel.sequence import Seq
 from worldmodel.codecs.protocol import Metrics
 from worldmodel.spec import Spec
 
@@ -21,15 +21,19 @@ Actions = Float[Array, "worlds time-1 players controls"]
 
 
 class Family(Protocol):
-    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Metrics:
+    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Metrics:
         """This chip's share of each metric's mean. The entry named `loss` is minimised."""
         ...
 
-    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Any:
-        """The first state: arrays with `worlds` first, whose shapes depend on neither context nor layout."""
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Any:
+        """The first state: arrays with `worlds` first, whose shapes don't depend on the context."""
         ...
 
-    def advance(self, state: Any, action: Action, keys: PRNGKeyArray, seq: Axis, steps: int) -> tuple[Any, Latent]:
+    def placement(self, seq: Seq) -> Any:
+        """A `seq.placement` for the state, or for each of its parts. A split axis has its padding at the end."""
+        ...
+
+    def advance(self, state: Any, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[Any, Latent]:
         """The next state and the next latent, sampled in `steps` passes."""
         ...
 

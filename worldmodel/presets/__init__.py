@@ -7,11 +7,23 @@ from worldmodel.engine.engine import Engine, place
 from worldmodel.engine.model import Blueprint, Model
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
-from worldmodel.games.recording import find_game
+from worldmodel.games.doom import SPEC as DOOM
 from worldmodel.layers.dense import Precision
 from worldmodel.models.dit.config import DiTConfig
+from worldmodel.spec import Spec
 from worldmodel.training.recipe import Recipe
 from worldmodel.training.update import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Screen:
+    """The game that random weights are shaped for. Training takes all this from its store."""
+
+    width: int
+    height: int
+    fps: float
+    controls: tuple[str, ...]
+    players: int = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,14 +31,44 @@ class Preset(Recipe):
     # The flags are made from these types.
     codec: AutoencoderConfig
     dynamics: DiTConfig
-    game: str = "doom"
+    screen: Screen = Screen(DOOM.width, DOOM.height, DOOM.fps, DOOM.controls)
+    game: str | None = "doom"
     """What is recorded when no data is given."""
-    frames: int
+    frames: int = 20_480
     """How many frames are recorded then."""
 
-    def untrained(self, seed: int) -> Model:
-        return Model.untrained(Blueprint(find_game(self.game).SPEC, self.codec, self.dynamics), seed)
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint(Spec(**dataclasses.asdict(self.screen)), self.codec, self.dynamics)
 
+
+def _full_size(screen: Screen, layers: int, width: int, decoder_widths: tuple[int, ...], blocks: int) -> Preset:
+    """An 8× codec, and a plain DiT with heads of 64 whose every layer attends to four past frames, in two passes."""
+    heads = width // 64
+    return Preset(
+        screen=screen,
+        game=None,
+        codec=AutoencoderConfig(16, 1, tuple(each // 2 for each in decoder_widths), decoder_widths, 1, blocks),
+        codec_training=Schedule(steps=100_000, batch=32, learning_rate=1e-3, precision="bfloat16", save_every=2000),
+        dynamics=DiTConfig(
+            layers,
+            width,
+            heads,
+            kv_heads=heads,
+            condition_width=256,
+            patch=2,
+            window=4,
+            time_every=1,
+            flow_after=0,
+            sampling_steps=2,
+            clip_frames=8,
+        ),
+        dynamics_training=Schedule(steps=100_000, batch=32, learning_rate=5e-4, precision="bfloat16", save_every=2000),
+    )
+
+
+_RACE = Screen(720, 480, 60, ("forward", "back", "left", "right"))
+_PLATFORM = Screen(256, 256, 60, ("left", "right", "jump"))
 
 PRESETS = {
     # The bundled model. docs/doom.md has its command, time and scores.
@@ -45,6 +87,10 @@ PRESETS = {
         dynamics=DiTConfig(layers=2, width=64, heads=2, kv_heads=1, patch=2, flow_after=1, clip_frames=4),
         dynamics_training=Schedule(steps=200, batch=8, learning_rate=6e-3, save_every=50),
     ),
+    # Shapes for experiments with speed. Their schedules are a starting point, and have not been run.
+    "race-720": _full_size(_RACE, layers=30, width=1920, decoder_widths=(128, 256, 512, 512), blocks=4),
+    "platform-256": _full_size(_PLATFORM, layers=12, width=768, decoder_widths=(128, 256, 512, 512), blocks=4),
+    "mid": _full_size(_PLATFORM, layers=12, width=512, decoder_widths=(16, 48, 96, 192), blocks=1),
 }
 
 
@@ -55,8 +101,15 @@ def find_preset(name: str) -> Preset:
 
 
 def create(
-    preset: str, layout: str | None = None, seed: int = 0, *, steps: int | None = None, precision: Precision = "float32"
+    preset: str,
+    layout: str | None = None,
+    seed: int = 0,
+    *,
+    steps: int | None = None,
+    precision: Precision | None = None,
+    kernels: str = "default",
 ) -> Engine:
     """An engine with random weights, for experiments with layouts and speed. The options are those of `load`."""
-    chips, model = place(layout), find_preset(preset).untrained(seed)
-    return Engine(model, Program(model.blueprint, chips, steps, precision))
+    blueprint = find_preset(preset).blueprint
+    program = Program(blueprint, place(layout), steps, precision, kernels)
+    return Engine(Model.untrained(blueprint, seed), program)

@@ -10,6 +10,7 @@ from etils import epath
 
 from parallel.axis import Axis
 from parallel.layout import Chips, Layout
+from parallel.sequence import Seq
 from worldmodel.codecs.protocol import Codec, Metrics
 from worldmodel.data.clips import Clips
 from worldmodel.data.store import Episodes
@@ -79,13 +80,13 @@ def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: C
     export(train_stage(stage, run, chips, recipe.seed))
 
 
-def _codec_loss(codec: Codec, batch: dict[str, jax.Array], keys: jax.Array, seq: Axis) -> Metrics:
+def _codec_loss(codec: Codec, batch: dict[str, jax.Array], keys: jax.Array, seq: Seq) -> Metrics:
     # A crop has no tokens to share, so the chips of `seq` all do the same work.
     metrics = jax.vmap(codec.loss)(batch["frames"][:, 0], keys)
     return {name: values.mean() / seq.size for name, values in metrics.items()}
 
 
-def _dynamics_loss(dynamics: Family, batch: dict[str, jax.Array], keys: jax.Array, seq: Axis) -> Metrics:
+def _dynamics_loss(dynamics: Family, batch: dict[str, jax.Array], keys: jax.Array, seq: Seq) -> Metrics:
     latents = batch["latents"]
     widened = latents.astype(jnp.float32) if jnp.issubdtype(latents.dtype, jnp.floating) else latents
     return dynamics.loss(widened, batch["actions"], keys, seq)

@@ -11,14 +11,15 @@ from jaxtyping import Array, PRNGKeyArray
 
 from parallel.axis import Axis
 from parallel.layout import BY_DATA, WHOLE, Chips
+from parallel.sequence import Seq
 from worldmodel.codecs.protocol import Metrics
 from worldmodel.errors import UserError, require_positive
-from worldmodel.kernels.backend import backend_for, use_backend
+from worldmodel.kernels.backend import Backend, use_backend
 from worldmodel.layers.dense import Precision, in_precision
 from worldmodel.training.muon import muon
 
 # Takes the model, a batch, a key for each sample and the `seq` axis, whose chips return shares of the batch's means.
-Loss = Callable[[Any, dict[str, Array], PRNGKeyArray, Axis], Metrics]
+Loss = Callable[[Any, dict[str, Array], PRNGKeyArray, Seq], Metrics]
 
 WARMUP_STEPS = 100
 COOLDOWN_SHARE = 0.6
@@ -84,7 +85,7 @@ def make_update(
 
     def share_of_loss(weights: list[Array], batch: Any, keys: PRNGKeyArray) -> tuple[Array, Metrics]:
         model = structure.unflatten(in_precision(weights, schedule.precision))
-        with use_backend(backend_for(chips.platform)):
+        with use_backend(Backend.on(chips.platform)):
             metrics = loss(model, batch, keys, chips.seq)
         metrics = {name: value / parts for name, value in metrics.items()}
         return metrics["loss"], metrics

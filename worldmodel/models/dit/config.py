@@ -26,7 +26,7 @@ class DiTConfig:
     patch: int = 4
     """The side of a token, in latent cells."""
     window: int = 2
-    """Past frames in the cache."""
+    """Past frames that a frame attends to, beside itself."""
     time_every: int = 3
     """One layer in this many looks at the cache. The others see their own frame alone."""
     flow_after: int = 2
@@ -77,6 +77,10 @@ class DiTConfig:
     def context_frames(self) -> int:
         # A cached frame needs the latent before it.
         return self.window + 1
+
+    def looks_back(self, layer: int) -> bool:
+        # The second layer of each group, so that the flow can draw on the past.
+        return layer % self.time_every == min(1, self.time_every - 1, self.layers - 1)
 
     def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family:
         from worldmodel.models.dit.diffusion import DiT

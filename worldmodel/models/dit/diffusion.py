@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from parallel.axis import Axis
+from parallel.sequence import Seq
 from worldmodel.codecs.protocol import Metrics
 from worldmodel.layers.attention import Cache
 from worldmodel.models.dit.config import DiTConfig
@@ -56,11 +56,11 @@ class DiT(nnx.Module):
         self.config, self.spec = config, spec
         self.network = Network(config, spec, latent_shape, rngs)
 
-    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Metrics:
+    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Metrics:
         lesson_keys, choice_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        lesson, cache = self._lesson(latents, actions, lesson_keys, seq), self.network.empty_cache(len(keys))
+        lesson = self._lesson(latents, actions, lesson_keys, seq)
         if not self.config.own_output_share:
-            return self._score(lesson, latents[:, :-1], cache, seq)[0]
+            return self._score(lesson, latents[:, :-1], None, seq)[0]
 
         # Each frame follows the model's own last guess, so that it learns to mend the faults that it really makes.
         draws = jax.vmap(lambda key: jax.random.uniform(key, (latents.shape[1],)), out_axes=1)(choice_keys)
@@ -70,14 +70,14 @@ class DiT(nnx.Module):
             (cache, guess), (lesson, is_gap) = carry, given
             previous = jnp.where(_spread(follows_own, guess), guess, lesson.inputs.previous)
             metrics, outputs = model._score(lesson, previous, cache, seq)
-            written = cache.written(outputs.fresh, lesson.inputs.frames[:, 0])
-            cache = jax.tree.map(lambda old, new: jnp.where(_spread(is_gap, old), old, new), cache, written)
+            cache = Cache(outputs.cache.layers, cache.kept + ~is_gap)
             return metrics, (cache, model._settle(outputs, previous, seq))
 
         by_frame = jax.tree.map(lambda array: array.swapaxes(0, 1)[:, :, None], lesson)
-        return rollout_loss(one_frame, self, (cache, latents[:, :1]), (by_frame, gaps))
+        start = self.network.empty_cache(len(keys), seq), latents[:, :1]
+        return rollout_loss(one_frame, self, start, (by_frame, gaps))
 
-    def _lesson(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> Lesson:
+    def _lesson(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Lesson:
         """Every frame gets its own noise levels."""
         config, grid = self.config, self.network.grid
         level_keys, noise_keys, wear_keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
@@ -90,7 +90,7 @@ class DiT(nnx.Module):
         )
         return Lesson(inputs, wear, grid.split(latents[:, 1:], seq))
 
-    def _score(self, lesson: Lesson, previous: Whole, cache: Cache, seq: Axis) -> tuple[Metrics, Outputs]:
+    def _score(self, lesson: Lesson, previous: Whole, cache: Cache | None, seq: Seq) -> tuple[Metrics, Outputs]:
         grid, inputs = self.network.grid, lesson.inputs
         outputs = self.network(inputs._replace(previous=lesson.wear.apply(previous)), cache, seq)
 
@@ -106,20 +106,22 @@ class DiT(nnx.Module):
         loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness + self.config.edge_weight * edges
         return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness, "edges": edges}, outputs
 
-    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Axis) -> State:
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> State:
         worlds, frames = actions.shape[:2]
-        cache = self.network.empty_cache(worlds)
+        cache = self.network.empty_cache(worlds, seq)
         if frames:
             steps = self.config.sampling_steps
             # Known frames are made to look as they would have in the sampler's last pass.
             signal = jnp.full((worlds, frames), self._signal(steps - 1, steps))
-            fresh = self.network(self._noised(latents, actions, signal, keys, seq), cache, seq).fresh
-            for frame in range(frames):
-                one_frame = tuple(layer[:, :, :, frame : frame + 1] for layer in fresh)
-                cache = cache.written(one_frame, jnp.full(worlds, frame))
+            cache = self.network(self._noised(latents, actions, signal, keys, seq), None, seq).cache.keeping_newest()
         return State(cache, latents[:, -1], self._from_rest(actions)[:, -1], jnp.full(worlds, frames, jnp.int32))
 
-    def advance(self, state: State, action: Action, keys: PRNGKeyArray, seq: Axis, steps: int) -> tuple[State, Latent]:
+    def placement(self, seq: Seq) -> Any:
+        whole: Any = seq.placement()
+        rings: Any = seq.placement(along=1 if seq.splits_heads(self.config.kv_heads) else None)
+        return State(Cache(rings, whole), whole, whole, whole)
+
+    def advance(self, state: State, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[State, Latent]:
         previous, zero = state.previous[:, None], jnp.zeros((len(keys), 1))
         noise = self.network.grid.split(_noise(keys, previous), seq)
         actions = jnp.stack([state.previous_action, action], axis=1)[:, None]
@@ -127,23 +129,23 @@ class DiT(nnx.Module):
         outputs = self.network(inputs, state.cache, seq)
         for step in range(1, steps):
             inputs = _denoised(inputs, outputs.clean, zero + self._signal(step, steps))
-            outputs = self.network(inputs, state.cache, seq)
+            outputs = self.network(inputs, outputs.cache, seq)
         latent = self._settle(outputs, previous, seq)[:, 0]
         # The last pass fills the cache, which saves a pass over the finished frame.
-        return State(state.cache.written(outputs.fresh, state.frame), latent, action, state.frame + 1), latent
+        return State(outputs.cache.keeping_newest(), latent, action, state.frame + 1), latent
 
     def advance_uncached(
         self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray, steps: int
     ) -> Latent:
-        seq, cache = Axis(), self.network.empty_cache(len(keys))
+        seq = Seq()
         signal = jnp.full((len(keys), latents.shape[1]), self._signal(steps - 1, steps)).at[:, -1].set(0)
         # With no signal, what stands in for the new frame makes no difference.
         clip = jnp.concatenate([latents, latents[:, -1:]], axis=1)
         inputs = self._noised(clip, jnp.concatenate([actions, action[:, None]], axis=1), signal, keys, seq)
-        outputs = self.network(inputs, cache, seq)
+        outputs = self.network(inputs, None, seq)
         for step in range(1, steps):
             inputs = _denoised(inputs, outputs.clean, signal.at[:, -1].set(self._signal(step, steps)))
-            outputs = self.network(inputs, cache, seq)
+            outputs = self.network(inputs, None, seq)
         return self._settle(outputs, inputs.previous, seq)[:, -1]
 
     def _signal(self, step: int, steps: int) -> float:
@@ -155,14 +157,14 @@ class DiT(nnx.Module):
         rest = jnp.broadcast_to(self.spec.action(), (len(actions), 1, *actions.shape[2:]))
         return jnp.concatenate([rest, actions], axis=1)
 
-    def _noised(self, latents: Latents, actions: Actions, signal: Array, keys: PRNGKeyArray, seq: Axis) -> Inputs:
+    def _noised(self, latents: Latents, actions: Actions, signal: Array, keys: PRNGKeyArray, seq: Seq) -> Inputs:
         """The inputs for every frame of a known clip but its first."""
         noisy = self.network.grid.split(_blend(_noise(keys, latents[:, 1:]), latents[:, 1:], signal), seq)
         pairs = jnp.stack([self._from_rest(actions)[:, :-1], actions], axis=2)
         zeros, frames = jnp.zeros_like(signal), jnp.broadcast_to(jnp.arange(signal.shape[1]), signal.shape)
         return Inputs(noisy, latents[:, :-1], pairs, signal, zeros, zeros, frames)
 
-    def _settle(self, outputs: Outputs, previous: Whole, seq: Axis) -> Whole:
+    def _settle(self, outputs: Outputs, previous: Whole, seq: Seq) -> Whole:
         """Tokens that the network calls still are copied exactly. A redrawn picture would drift, however slowly."""
         last = self.network.grid.split(previous, seq)
         change = jnp.sqrt(jnp.mean(jnp.square(outputs.clean - last), axis=(-2, -1)))

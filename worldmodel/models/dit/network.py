@@ -11,8 +11,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from parallel.axis import Axis
+from parallel.sequence import Seq
 from worldmodel.kernels.residual_norm import residual_norm
-from worldmodel.layers.attention import Attention, Cache, KeysAndValues, Surroundings
+from worldmodel.layers.attention import Attention, Cache, Surroundings
 from worldmodel.layers.conditioning import Conditioning
 from worldmodel.layers.convolution import fold, unfold
 from worldmodel.layers.dense import Dense
@@ -90,15 +91,17 @@ class Outputs(NamedTuple):
     flow: Flow
     stillness: Float[Array, "worlds frames share"]
     """The logit that a token is exactly what it was a frame ago."""
-    fresh: tuple[KeysAndValues, ...]
+    cache: Cache
+    """With the last frame written, but not yet kept."""
 
 
 class Block(nnx.Module):
-    def __init__(self, config: "DiTConfig", rngs: nnx.Rngs) -> None:
-        self.attention = Attention(config.width, config.heads, config.kv_heads, rngs)
-        self.widen = Dense(config.width, config.mlp_ratio * config.width, rngs, bias=False)
-        self.narrow = Dense(config.mlp_ratio * config.width, config.width, rngs, bias=False)
+    def __init__(self, config: "DiTConfig", layer: int, rngs: nnx.Rngs) -> None:
+        self.attention = Attention(config.width, config.heads, config.kv_heads, config.looks_back(layer), rngs)
+        self.widen = Dense(config.width, config.mlp_ratio * config.width, rngs, bias=False, narrow=True)
+        self.narrow = Dense(config.mlp_ratio * config.width, config.width, rngs, bias=False, narrow=True)
 
+    @jax.named_scope("mlp")
     def mlp(self, tokens: Array) -> Array:
         return self.narrow(jnp.square(jax.nn.relu(self.widen(tokens))))
 
@@ -112,28 +115,29 @@ class Network(nnx.Module):
         self.modulation = Dense(config.condition_width, (2 * config.layers + 1) * 3 * width, rngs, gain=0.3)
         self.embed = Dense(2 * cells * channels, width, rngs)
         self.position = nnx.Param(0.3 * jax.random.normal(rngs.params(), (*self.grid.token_shape, width)))
-        self.blocks = nnx.List(Block(config, rngs) for _ in range(config.layers))
+        self.blocks = nnx.List(Block(config, layer, rngs) for layer in range(config.layers))
         if config.flow_after:
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
             self.embed_moved = Dense(cells * channels, width, rngs)
         self.head = Dense(width, cells * (channels + 3) + 1, rngs, gain=0.01)
 
-    def looks_back(self, layer: int) -> bool:
-        # The second layer of each group, so that the flow can draw on the past.
-        return layer % self.config.time_every == min(1, self.config.time_every - 1, self.config.layers - 1)
+    def empty_cache(self, worlds: int, seq: Seq) -> Cache:
+        places = (self.config.window + 1) * self.grid.tokens
+        layers = (block.attention.empty(worlds, places, seq) for block in self.blocks if block.attention.looks_back)
+        return Cache(tuple(layers), jnp.zeros(worlds, jnp.int32))
 
-    def empty_cache(self, worlds: int) -> Cache:
+    def _surroundings(self, frames: Int[Array, "worlds frames"], cache: Cache | None, seq: Seq) -> Surroundings:
         config = self.config
-        layers = sum(map(self.looks_back, range(config.layers)))
-        head_size = config.width // config.heads
-        return Cache.empty(worlds, layers, config.window, config.kv_heads, self.grid.tokens, head_size)
+        _, rows, columns = self.grid.places(Axis() if seq.splits_heads(config.kv_heads) else seq)
+        angles = rotary_angles(frames.ravel(), rows, columns, config.width // config.heads)
+        kept = jnp.broadcast_to(jnp.arange(frames.shape[1]), frames.shape) if cache is None else cache.kept[:, None]
+        return Surroundings(seq, self.grid.tokens, config.window + 1, (jnp.cos(angles), jnp.sin(angles)), kept)
 
-    def __call__(self, inputs: Inputs, cache: Cache, seq: Axis) -> Outputs:
+    def __call__(self, inputs: Inputs, cache: Cache | None, seq: Seq) -> Outputs:
+        """Takes one frame and the `cache` of those before it, or a clip from its start and no cache."""
         config, grid = self.config, self.grid
         *tokens, cells, channels = inputs.noisy.shape
-        places = grid.places(seq)
-        angles = rotary_angles(inputs.frames, places[1], places[2], config.width // config.heads)
-        around = Surroundings(seq, grid.tokens, (jnp.cos(angles), jnp.sin(angles)), cache.visible(inputs.frames))
+        around = self._surroundings(inputs.frames, cache, seq)
         levels = jnp.stack([inputs.signal, inputs.context_noise / 2, inputs.step_size], axis=-1)
         modulation = self.modulation(self.conditioning(inputs.actions, levels))
         modulations = iter(jnp.unstack(modulation.reshape(*tokens[:2], -1, 3, config.width), axis=2))
@@ -145,12 +149,14 @@ class Network(nnx.Module):
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
         stream += seq.share(self.position[...].reshape(grid.tokens, -1), along=0)
 
-        update, pasts, fresh = jnp.zeros_like(stream), iter(cache.layers), []
+        update = jnp.zeros(stream.shape, self.embed.weights[...].dtype)
+        pasts, written = iter(cache.layers if cache else ()), []
         for layer, block in enumerate(self.blocks):
             stream, normed = residual_norm(stream, update, next(modulations))
-            update, keys_and_values = block.attention(normed, next(pasts) if self.looks_back(layer) else None, around)
-            if self.looks_back(layer):
-                fresh.append(keys_and_values)
+            with jax.named_scope("attention"):
+                update, rings = block.attention(normed, next(pasts, None) if config.looks_back(layer) else None, around)
+            if rings:
+                written.append(rings)
             if config.flow_after and layer == config.flow_after:
                 # The flow has a loss of its own, on the unworn latent.
                 flow = self.flow(normed)
@@ -165,4 +171,4 @@ class Network(nnx.Module):
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
         # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
-        return Outputs(clean, flow, answer[..., 0], tuple(fresh))
+        return Outputs(clean, flow, answer[..., 0], Cache(tuple(written), around.kept[:, -1]))

@@ -1,0 +1,76 @@
+"""Attention over the first so many keys, through JAX's own flash kernels: splash on a TPU, and cuDNN on a GPU."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.pallas.ops.tpu import splash_attention as splash
+from jaxtyping import Array, Float, Int
+
+from worldmodel.kernels.backend import dispatch
+from worldmodel.kernels.blocks import LANES, round_up
+
+Queries = Float[Array, "frames heads queries head_size"]
+Keys = Float[Array, "frames heads keys head_size"]
+Lengths = Int[Array, " frames"]
+
+# With fewer keys the logits are small, and there is nothing for a flash kernel to save.
+FLASH_FROM = 512
+MAX_QUERY_BLOCK, MAX_KEY_BLOCK, MAX_KEYS_AT_ONCE = 1408, 1280, 512
+CUDNN_MAX_HEAD_SIZE = 128
+
+
+def attend(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Queries:
+    """Each frame's queries see its first `lengths` keys. The queries come already scaled."""
+    if keys.shape[2] < FLASH_FROM:
+        return reference(queries, keys, values, lengths)
+    return dispatch("attention", reference, on_tpu, on_gpu, queries, keys, values, lengths)
+
+
+def room_for(keys: int) -> int:
+    """How many places to keep for that many keys, so that no kernel has to pad them."""
+    return keys if keys < FLASH_FROM else round_up(keys, _block(keys, MAX_KEY_BLOCK))
+
+
+def _block(length: int, largest: int) -> int:
+    """The size of the fewest equal blocks that cover `length`."""
+    return round_up(-(-length // -(-length // largest)), LANES)
+
+
+def reference(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Queries:
+    logits = jnp.einsum("...qd,...kd->...qk", queries, keys, preferred_element_type=jnp.float32)
+    logits = jnp.where(jnp.arange(keys.shape[2]) < lengths[:, None, None, None], logits, -1e30)
+    return jnp.einsum("...qk,...kd->...qd", jax.nn.softmax(logits).astype(values.dtype), values)
+
+
+def on_tpu(queries: Queries, keys: Keys, values: Keys, lengths: Lengths, *, interpret: Any) -> Queries:
+    heads, count = queries.shape[1:3]
+    query_block, key_block = _block(count, MAX_QUERY_BLOCK), _block(keys.shape[2], MAX_KEY_BLOCK)
+    queries, keys, values = (
+        jnp.pad(array, ((0, 0), (0, 0), (0, -array.shape[2] % block), (0, 0)))
+        for array, block in ((queries, query_block), (keys, key_block), (values, key_block))
+    )
+    at_once = max(size for size in range(LANES, MAX_KEYS_AT_ONCE + 1, LANES) if key_block % size == 0)
+    by_lane = splash.QKVLayout.SEQ_MINOR
+    sizes = splash.BlockSizes(query_block, key_block, at_once, q_layout=by_lane, k_layout=by_lane, v_layout=by_lane)
+    everything = splash.MultiHeadMask([splash.FullMask((queries.shape[2], keys.shape[2]))] * heads)
+    # The TPU interpreter can't follow `vmap`, and the plain one can.
+    kernel: Any = splash.make_splash_mha_single_device(everything, block_sizes=sizes, interpret=bool(interpret))
+
+    def one_frame(queries: Array, keys: Array, values: Array, length: Array) -> Array:
+        is_unused = (jnp.arange(keys.shape[1]) >= length).astype(jnp.int32)
+        return kernel(queries, keys, values, splash.SegmentIds(jnp.zeros(queries.shape[1], jnp.int32), is_unused))
+
+    return jax.vmap(one_frame)(queries, keys, values, lengths)[:, :, :count]
+
+
+def on_gpu(queries: Queries, keys: Keys, values: Keys, lengths: Lengths, *, interpret: Any) -> Queries:
+    heads, size = queries.shape[1], queries.shape[3]
+    suits_cudnn = queries.dtype == jnp.bfloat16 and size % 8 == 0 and size <= CUDNN_MAX_HEAD_SIZE
+    # JAX wants the tokens before the heads. With each head as a batch entry of its own, nothing is transposed.
+    return jax.nn.dot_product_attention(
+        *(array.reshape(-1, array.shape[2], 1, size) for array in (queries, keys, values)),
+        scale=1.0,
+        key_value_seq_lengths=lengths.repeat(heads),
+        implementation="cudnn" if suits_cudnn and not interpret else "xla",
+    ).reshape(queries.shape)

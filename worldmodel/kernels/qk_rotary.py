@@ -1,0 +1,109 @@
+"""Query and key norm, rotary positions and the split into heads: everything between a projection and attention."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import triton as plgpu
+from jaxtyping import Array, Float
+
+from worldmodel.kernels.backend import dispatch
+from worldmodel.kernels.blocks import EPSILON, LANES, Tile, gpu_block_rows, single_pass_cost, unit_rms
+
+# For each key head in turn: its `group` queries, its key and its value.
+Projected = Float[Array, "frames tokens kv_heads*(group+2)*head_size"]
+Turn = Float[Array, "frames tokens head_size/2"]
+Gain = Float[Array, " head_size"]
+Queries = Float[Array, "frames kv_heads group tokens head_size"]
+Keys = Float[Array, "frames kv_heads tokens head_size"]
+Heads = tuple[Queries, Keys, Keys]
+
+
+def qk_rotary(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, group: int) -> Heads:
+    """Queries, keys and values. The first two get a unit RMS and are turned, and queries are scaled by `gain` first."""
+    return dispatch("qk_rotary", reference, on_tpu, on_gpu, projected, cosine, sine, gain, group=group)
+
+
+def reference(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, *, group: int) -> Heads:
+    heads = projected.reshape(*projected.shape[:2], -1, group + 2, len(gain)).transpose(0, 2, 3, 1, 4)
+    cosine, sine = cosine[:, None, None], sine[:, None, None]
+    queries = _turned(unit_rms(heads[:, :, :group]) * gain, cosine, sine, axis=-1)
+    keys = _turned(unit_rms(heads[:, :, group : group + 1]), cosine, sine, axis=-1)
+    return queries.astype(heads.dtype), keys[:, :, 0].astype(heads.dtype), heads[:, :, group + 1]
+
+
+def _turned(heads: Array, cosine: Array, sine: Array, axis: int) -> Array:
+    return jnp.concatenate(_turned_halves(*jnp.split(heads, 2, axis), cosine, sine), axis)
+
+
+def _turned_halves(first: Array, second: Array, cosine: Array, sine: Array) -> tuple[Array, Array]:
+    return first * cosine - second * sine, second * cosine + first * sine
+
+
+def on_tpu(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, *, group: int, interpret: Any) -> Heads:
+    """With tokens along the lanes. A head of 64 would fill half of them, and double the size of every result."""
+    (frames, tokens, width), size = projected.shape, len(gain)
+    kv_heads, lanes = width // ((group + 2) * size), min(tokens, LANES)
+
+    def body(projected_ref: Any, cosine_ref: Any, sine_ref: Any, gain_ref: Any, *result_refs: Any) -> None:
+        heads = projected_ref[...].astype(jnp.float32).T.reshape(kv_heads, group + 2, size, lanes)
+        turn = cosine_ref[...], sine_ref[...]
+        queries = _turned(unit_rms(heads[:, :group], axis=-2) * gain_ref[...], *turn, axis=-2)
+        keys = _turned(unit_rms(heads[:, group], axis=-2), *turn, axis=-2)
+        for ref, result in zip(result_refs, (queries, keys, heads[:, group + 1]), strict=True):
+            ref[...] = result.astype(ref.dtype)
+
+    def by_lane(*middle: int) -> pl.BlockSpec:
+        return pl.BlockSpec((None, *middle, lanes), lambda frame, block: (frame, *[0] * len(middle), block))
+
+    middles = [(kv_heads, group, size), (kv_heads, size), (kv_heads, size)]
+    results = [jax.ShapeDtypeStruct((frames, *middle, tokens), projected.dtype) for middle in middles]
+    queries, keys, values = pl.pallas_call(
+        body,
+        out_shape=results,
+        grid=(frames, pl.cdiv(tokens, lanes)),
+        in_specs=[
+            pl.BlockSpec((None, lanes, width), lambda frame, block: (frame, block, 0)),
+            by_lane(size // 2),
+            by_lane(size // 2),
+            pl.BlockSpec((size, 1), lambda frame, block: (0, 0)),
+        ],
+        out_specs=[by_lane(*middle) for middle in middles],
+        cost_estimate=single_pass_cost(
+            [projected, cosine, sine, gain, *results], 7 * projected.size, projected.size // size
+        ),
+        interpret=interpret,
+        name="qk_rotary",
+    )(projected, cosine.mT, sine.mT, gain[:, None])
+    return queries.mT, keys.mT, values.mT
+
+
+def on_gpu(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, *, group: int, interpret: Any) -> Heads:
+    (frames, tokens, width), size = projected.shape, len(gain)
+    kv_heads, half, rows = width // ((group + 2) * size), size // 2, gpu_block_rows(size)
+
+    def body(projected_ref: Any, cosine_ref: Any, sine_ref: Any, gain_ref: Any, *result_refs: Any) -> None:
+        queries_ref, keys_ref, values_ref = result_refs
+        frame, head, tile = pl.program_id(0), pl.program_id(1), Tile(pl.program_id(2), rows, tokens, half)
+        turn = tile.load(cosine_ref, frame), tile.load(sine_ref, frame)
+        places = [(queries_ref, frame, head, query) for query in range(group)]
+        for part, place in enumerate([*places, (keys_ref, frame, head), (values_ref, frame, head)]):
+            start = (head * (group + 2) + part) * size
+            first, second = (tile.load(projected_ref, frame, offset=start + offset) for offset in (0, half))
+            if part <= group:
+                factor = jax.lax.rsqrt(jnp.sum(first * first + second * second, -1, keepdims=True) / size + EPSILON)
+                gains = [tile.load_vector(gain_ref, offset=offset) if part < group else 1.0 for offset in (0, half)]
+                first, second = _turned_halves(first * factor * gains[0], second * factor * gains[1], *turn)
+            tile.store(first, *place)
+            tile.store(second, *place, offset=half)
+
+    middles = [(kv_heads, group), (kv_heads,), (kv_heads,)]
+    return pl.pallas_call(
+        body,
+        out_shape=tuple(jax.ShapeDtypeStruct((frames, *middle, tokens, size), projected.dtype) for middle in middles),
+        grid=(frames, kv_heads, pl.cdiv(tokens, rows)),
+        compiler_params=plgpu.CompilerParams(),
+        interpret=interpret,
+        name="qk_rotary",
+    )(projected, cosine, sine, gain)

@@ -1,0 +1,170 @@
+"""Doubling an image, a 3×3 convolution, norm and SiLU: the way from one level of a decoder into the next.
+
+The doubled image is never made. Its pixels come in equal fours, so both kernels multiply the small one instead.
+"""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import triton as plgpu
+from jaxtyping import Array, Float
+
+from worldmodel.kernels import norm_silu
+from worldmodel.kernels.backend import dispatch
+from worldmodel.kernels.blocks import LANES, SUBLANES, Tile, round_up, single_pass_cost
+
+Row = Float[Array, "views 1 columns inputs"]
+Strip = Float[Array, "views rows columns inputs"]
+Weights = Float[Array, "3 3 inputs outputs"]
+# The convolution's bias, and the norm's scale and shift.
+Vectors = Float[Array, "3 outputs"]
+Doubled = Float[Array, "views 2*rows 2*columns outputs"]
+
+# For an even and an odd pixel of the doubled image: which of the three taps fall on each of two small pixels.
+TAPS_BY_PHASE = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]], np.float32)
+GPU_SUMS, GPU_MAX_PIXELS, GPU_DEPTH = 32768, 128, 64
+
+
+def upsample_conv(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vectors) -> Doubled:
+    """`above` and `below` are the strip's halo, before doubling. Left and right of the image there are zeros."""
+    return dispatch("upsample_conv", reference, on_tpu, on_gpu, above, strip, below, weights, vectors)
+
+
+def reference(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vectors) -> Doubled:
+    bias, scale, shift = vectors
+    return norm_silu.reference(convolved(doubled(above, strip, below), weights, bias), scale, shift)
+
+
+def doubled(above: Row, strip: Strip, below: Row) -> Array:
+    return jnp.concatenate([above, strip.repeat(2, axis=1), below], axis=1).repeat(2, axis=2)
+
+
+def convolved(with_halo: Array, weights: Weights, bias: Array) -> Array:
+    result = jax.lax.conv_general_dilated(
+        with_halo, weights, (1, 1), padding=((0, 0), (1, 1)), dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    return (result + bias).astype(result.dtype)
+
+
+def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vectors, *, interpret: Any) -> Doubled:
+    """Goes down the rows, halo included, and reads each once. Nine products of a row serve four doubled rows."""
+    views, rows, columns, inputs = strip.shape
+    outputs, padded = weights.shape[-1], round_up(columns, SUBLANES)
+
+    def body(*refs: Any) -> None:
+        above_ref, strip_ref, below_ref, weights_ref, vectors_ref, result_ref, row_ref, waiting_ref, woven_ref = refs
+        step = pl.program_id(1)
+
+        @pl.when(step == 0)
+        def _() -> None:
+            # The columns past the end stay zero, and a roll brings one of them round to the left edge as well.
+            row_ref[...] = jnp.zeros_like(row_ref)
+            waiting_ref[...] = jnp.zeros_like(waiting_ref)
+
+        row_ref[:columns] = jnp.where(step == 0, above_ref[...], jnp.where(step > rows, below_ref[...], strip_ref[...]))
+        top, middle, bottom = (_across(row_ref[...], weights_ref, tap, columns) for tap in range(3))
+        # The last row's two doubled rows. The lower one has waited for this row's bottom taps.
+        for line, sums in enumerate((waiting_ref[0], waiting_ref[1] + bottom)):
+            finished = norm_silu.reference(sums + vectors_ref[0:1], vectors_ref[1:2], vectors_ref[2:3])
+            for start in range(0, outputs, LANES):
+                width = min(LANES, outputs - start)
+                for phase in range(2):
+                    woven_ref[pl.ds(phase, padded, stride=2), :] = _lanes(finished[phase], start)
+                result_ref[line, :, start : start + width] = woven_ref[: 2 * columns, :width].astype(result_ref.dtype)
+        waiting_ref[0] = waiting_ref[2] + middle + bottom
+        waiting_ref[1] = top + middle
+        waiting_ref[2] = top
+
+    def row_block(index: Any) -> pl.BlockSpec:
+        return pl.BlockSpec((None, None, columns, inputs), lambda view, step: (view, index(step), 0, 0))
+
+    def whole(array: Array) -> pl.BlockSpec:
+        return pl.BlockSpec(array.shape, lambda view, step: (0,) * array.ndim, pipeline_mode=pl.Buffered(1))
+
+    halo = row_block(lambda step: 0)
+    result = jax.ShapeDtypeStruct((views, 2 * rows, 2 * columns, outputs), strip.dtype)
+    operands = above, strip, below, weights, vectors
+    return pl.pallas_call(
+        body,
+        out_shape=result,
+        grid=(views, rows + 2),
+        in_specs=[halo, row_block(lambda step: jnp.clip(step - 1, 0, rows - 1)), halo, whole(weights), whole(vectors)],
+        # A block goes to HBM only when its index changes, so what the first two steps write never leaves.
+        out_specs=pl.BlockSpec(
+            (None, 2, 2 * columns, outputs), lambda view, step: (view, jnp.maximum(step - 2, 0), 0, 0)
+        ),
+        scratch_shapes=[
+            pltpu.VMEM((padded, inputs), strip.dtype),
+            pltpu.VMEM((3, 2, padded, outputs), jnp.float32),
+            pltpu.VMEM((2 * padded, LANES), jnp.float32),
+        ],
+        cost_estimate=single_pass_cost([*operands, result], 2 * views * (rows + 2) * padded * weights.size, result.size),
+        interpret=interpret,
+        name="upsample_conv",
+    )(*operands)
+
+
+def _across(row: Array, weights_ref: Any, tap: int, columns: int) -> Float[Array, "2 padded outputs"]:
+    """One row of taps applied to a doubled row: the even columns, and the odd ones."""
+    left, centre, right = (jnp.dot(row, weights_ref[tap, each], preferred_element_type=jnp.float32) for each in range(3))
+    before, after = pltpu.roll(left, 1, 0), pltpu.roll(right, len(row) - 1, 0)
+    if columns == len(row):
+        column = jax.lax.broadcasted_iota(jnp.int32, left.shape, 0)
+        before, after = jnp.where(column == 0, 0, before), jnp.where(column == columns - 1, 0, after)
+    return jnp.stack([before + centre + right, left + centre + after])
+
+
+def _lanes(values: Array, start: int) -> Array:
+    """One tile's width, which is what a strided store needs."""
+    part = values[:, start : start + LANES]
+    return part if part.shape[1] == LANES else jnp.pad(part, ((0, 0), (0, LANES - part.shape[1])))
+
+
+def on_gpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vectors, *, interpret: Any) -> Doubled:
+    """Each of a doubled pixel's four phases is a 2×2 convolution of the small image, with the taps added up."""
+    views, rows, columns, inputs = strip.shape
+    outputs = weights.shape[-1]
+    wide, depth = max(SUBLANES, pl.next_power_of_2(outputs)), min(GPU_DEPTH, max(SUBLANES, pl.next_power_of_2(inputs)))
+    pixels, slices = max(SUBLANES, min(GPU_MAX_PIXELS, GPU_SUMS // wide)), pl.cdiv(inputs, depth)
+    merged = [
+        jnp.sum(weights * np.outer(TAPS_BY_PHASE[odd_row, down], TAPS_BY_PHASE[odd_column, across])[..., None, None], (0, 1))
+        for odd_row, odd_column, down, across in itertools.product(range(2), repeat=4)
+    ]
+    taps = jnp.pad(jnp.stack(merged).astype(weights.dtype), ((0, 0), (0, -inputs % depth), (0, wide - outputs)))
+    image = jnp.pad(jnp.concatenate([above, strip, below], axis=1), ((0, 0), (0, 0), (1, 1), (0, -inputs % depth)))
+
+    def body(image_ref: Any, taps_ref: Any, vectors_ref: Any, result_ref: Any) -> None:
+        # The four phases of a block run side by side, and find its pixels in the cache.
+        (block, phase), view = divmod(pl.program_id(0), 4), pl.program_id(1)
+        odd_row, odd_column = divmod(phase, 2)
+        tile = Tile(block, pixels, rows * columns, wide)
+        row, column = divmod(tile.row, columns)
+        corner = (jnp.minimum(row, rows - 1) + odd_row) * (columns + 2) + column + odd_column
+
+        def add_slice(step: Array, sums: Array) -> Array:
+            tap, start = step // slices, step % slices * depth
+            read = image_ref[view, corner + tap // 2 * (columns + 2) + tap % 2, start + jnp.arange(depth)[None]]
+            matrix = taps_ref[4 * phase + tap, pl.ds(start, depth), :]
+            return sums + jnp.dot(read, matrix, preferred_element_type=jnp.float32)
+
+        sums = jax.lax.fori_loop(0, 4 * slices, add_slice, jnp.zeros((pixels, wide), jnp.float32))
+        bias, scale, shift = (tile.load_vector(vectors_ref, each) for each in range(3))
+        finished = norm_silu.reference(sums + bias, scale, shift, outputs).astype(result_ref.dtype)
+        place = result_ref.at[view, (2 * row + odd_row) * 2 * columns + 2 * column + odd_column, tile.column]
+        plgpu.store(place, finished, mask=tile.inside & (tile.column < outputs))
+
+    return pl.pallas_call(
+        body,
+        out_shape=jax.ShapeDtypeStruct((views, 4 * rows * columns, outputs), strip.dtype),
+        grid=(4 * pl.cdiv(rows * columns, pixels), views),
+        compiler_params=plgpu.CompilerParams(num_warps=8, num_stages=3 if wide * strip.dtype.itemsize <= 512 else 2),
+        interpret=interpret,
+        name="upsample_conv",
+    )(image.reshape(views, -1, image.shape[-1]), taps, jnp.pad(vectors, ((0, 0), (0, wide - outputs)))).reshape(
+        views, 2 * rows, 2 * columns, outputs
+    )
