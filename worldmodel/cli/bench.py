@@ -1,6 +1,7 @@
 import dataclasses
 import json
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import tyro
@@ -9,7 +10,7 @@ from worldmodel.cli.options import Playback, first_word, parse
 from worldmodel.engine.engine import MAX_WORLDS
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.errors import require_whole_number
-from worldmodel.evaluation.bench import benchmark
+from worldmodel.evaluation.bench import Workbench, require_pytorch
 from worldmodel.presets import PRESETS, Preset
 
 
@@ -19,8 +20,14 @@ class Bench(Playback):
 
     model: tyro.conf.Positional[str]
     """A bundled name, a run folder or a preset."""
-    count: int = 500
-    """Frames to time."""
+    count: int | None = None
+    """Frames to time. By default 500, or as many as take 20 seconds."""
+    peer: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Also run the model in PyTorch, eager and compiled. It needs the bench extra."""
+    plain: bool = True
+    """Also run the model with no cache, which for a large one takes minutes."""
+    profile: str | None = None
+    """Write an XProf trace of ten frames into this folder."""
     worlds: int | None = None
     """Worlds in each step. By default, one for each group of the layout's data axis."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
@@ -43,26 +50,57 @@ def main(arguments: Sequence[str]) -> None:
             preset = options.settings
     chips = options.chips()
     worlds = chips.data.size if options.worlds is None else options.worlds
-    require_whole_number("--count", options.count, 1, 10**7)
+    if options.count is not None:
+        require_whole_number("--count", options.count, 1, 10**7)
+    if options.peer:
+        require_pytorch()
     require_whole_number("--worlds", worlds, 1, MAX_WORLDS)
-    model = preset.untrained(preset.seed) if preset else Model.open(options.model)
-    result = benchmark(model, options.program(model, chips), options.count, worlds)
-    print(json.dumps(result, indent=1) if options.json else _table(result))
+    model = Model.untrained(preset.blueprint, preset.seed) if preset else Model.open(options.model)
+    bench = Workbench(model, options.program(model, chips), worlds)
+    result, rate = bench.the_step(options.count), bench.matmul_rate()
+    if options.profile is not None:
+        bench.profile(options.profile)
+    if options.plain:
+        result |= bench.plain_paths()
+        result["speedup"] = result["plain"]["median_ms"] / result["median_ms"]
+    if options.peer:
+        result["pytorch"] = bench.beside_pytorch()
+        rate = max(rate, result["pytorch"]["matmul_flops_per_second"])
+    reached = worlds * result["flops_per_frame"] / result["median_ms"] * 1000
+    result |= {"matmul_flops_per_second": rate, "share_of_matmul_rate": reached / rate}
+    print(json.dumps(result, indent=1) if options.json else "\n".join(_lines(result, options.profile)))
 
 
-def _table(result: dict[str, Any]) -> str:
-    paths = {"the step": result, "no cache, two jits": result["uncached"], "plain: no cache, no jit": result["plain"]}
-    lines = [
-        "{size}, {weights:,} weights in {precision}, {steps} pass(es) a frame".format(**result),
-        "{worlds} world(s) on {device} as {layout}".format(**result),
-        f"{'':<24}{'fps':>9}{'median ms':>12}{'p99 ms':>10}",
-        *(f"{name:<24}{row['fps']:9.1f}{row['median_ms']:12.2f}{row['p99_ms']:10.2f}" for name, row in paths.items()),
-        f"With each step begun before the last frame is fetched: {result['overlapped_fps']:.1f} fps.",
-        f"The step is {result['speedup']:.1f} times as fast as the plain path.",
-        f"{result['flops_per_frame'] / 1e9:.2f} GFLOP a frame. Peak memory {result['peak_memory_bytes'] / 1e6:.0f} MB.",
-        f"First frames: {result['first_median_ms']:.2f} ms, {result['first_memory_bytes'] / 1e6:.0f} MB in use.",
-        f"Last frames:  {result['last_median_ms']:.2f} ms, {result['last_memory_bytes'] / 1e6:.0f} MB in use.",
-    ]
+def _lines(result: dict[str, Any], profile: str | None) -> Iterator[str]:
+    peer = result.get("pytorch", {})
+    paths = {
+        "the step": result,
+        "no cache, two jits": result.get("uncached"),
+        "plain: no cache, no jit": result.get("plain"),
+        "PyTorch, eager": peer.get("eager"),
+        "PyTorch, compiled": peer.get("compiled"),
+        "the step, between them": peer.get("step"),
+    }
+    yield "{size}, {weights:,} weights in {precision}, {steps} pass(es) a frame".format(**result)
+    yield "{worlds} world(s) on {device} as {layout}, kernels: ".format(**result) + (", ".join(result["kernels"]) or "none")
+    yield f"{'':<24}{'fps':>9}{'median ms':>12}{'p99 ms':>10}"
+    for name, row in paths.items():
+        if row:
+            yield f"{name:<24}{row['fps']:9.1f}{row['median_ms']:12.2f}{row['p99_ms']:10.2f}"
+    yield f"With each step begun before the last frame is fetched: {result['overlapped_fps']:.1f} fps."
+    if "speedup" in result:
+        yield f"The step is {result['speedup']:.1f} times as fast as the plain path."
+    if peer:
+        yield "The step is {speedup:.2f} times as fast as PyTorch {version} at its best.".format(**peer)
+        yield "Their frames differ by {difference:.3f} grey levels on average.".format(**peer)
+    yield (
+        f"{result['flops_per_frame'] / 1e9:,.2f} GFLOP a frame, at {result['share_of_matmul_rate']:.0%} of the "
+        f"measured matmul rate of {result['matmul_flops_per_second'] / 1e9:,.0f} GFLOP/s."
+    )
+    yield f"First frames: {result['first_median_ms']:.2f} ms, {result['first_memory_bytes'] / 1e6:.0f} MB in use."
+    yield f"Last frames:  {result['last_median_ms']:.2f} ms, {result['last_memory_bytes'] / 1e6:.0f} MB in use."
+    yield f"Peak memory: {result['peak_memory_bytes'] / 1e6:.0f} MB."
     if result["device_peak_memory_bytes"]:
-        lines.append(f"Peak memory on a device: {result['device_peak_memory_bytes'] / 1e6:.0f} MB.")
-    return "\n".join(lines)
+        yield f"Peak memory on a device: {result['device_peak_memory_bytes'] / 1e6:.0f} MB."
+    if profile is not None:
+        yield f"To see the trace: uvx xprof --logdir {shlex.quote(profile)}"

@@ -48,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
         store = record(source["game"], out / "episodes", options.clips * EPISODE_FRAMES, seed, source["level"])
     else:
         raise UserError("This model's game can't be recorded here. Give a store that it never saw with --data.")
-    if store.fingerprint() == model.trained_on or (source and store.source == source):
+    if store.fingerprint == model.trained_on or (source and store.source == source):
         print("warning: the model was trained on these episodes, so the scores flatter it.", file=sys.stderr)
 
     scores = evaluate(engine, store, out, options.clips, model.blueprint.dynamics.context_frames, options.long_play)

@@ -18,6 +18,8 @@ from worldmodel.layers.dense import Precision
 
 Options = TypeVar("Options")
 MAX_VIRTUAL_DEVICES = 512
+# The flags that take no value.
+SWITCHES = ("--json", "--peer", "--plain", "--no-plain")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,7 @@ def parse(
 def first_word(arguments: Sequence[str], among: Sequence[str]) -> str | None:
     """The positional argument, if it is one of `among`. A preset must be known before its fields can be flags."""
     for before, word in zip(["", *arguments], arguments, strict=False):
-        is_a_value = before.startswith("--") and "=" not in before and before != "--json"
+        is_a_value = before.startswith("--") and "=" not in before and before not in SWITCHES
         if word in among and not is_a_value:
             return word
     return None

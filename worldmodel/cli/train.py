@@ -1,5 +1,4 @@
 import dataclasses
-import logging
 import shlex
 from collections.abc import Sequence
 from typing import Annotated
@@ -21,7 +20,7 @@ class Train(Placement):
     """Train a codec, then a world model. Run again, it resumes. Flags change the preset's fields."""
 
     preset: tyro.conf.Positional[str]
-    """doom or tiny"""
+    """doom, tiny, mid, platform-256 or race-720"""
     data: str | None = None
     """An episode store. Without one, the preset's game is recorded into the run."""
     out: str | None = None
@@ -40,13 +39,13 @@ def main(arguments: Sequence[str]) -> None:
     preset.require_fit(chips)
     require_run_or_unused(run)
     store = _own_recording(run, preset) if options.data is None else Episodes(options.data)
-    # Orbax's reads of a damaged checkpoint would each log a traceback, and bury the one message that names it.
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     train(preset, store, run, chips)
     print(f"Trained. Samples are in {run / 'samples'}. Play it with: worldmodel serve {shlex.quote(str(run))}")
 
 
 def _own_recording(run: epath.Path, preset: Preset) -> Episodes:
+    if preset.game is None:
+        raise UserError("This preset has no game to record. Give an episode store with --data.")
     if not is_run(run):
         return record(preset.game, run / RECORDINGS, preset.frames, seed=0)
     if not (run / RECORDINGS).exists():

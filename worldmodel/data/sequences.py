@@ -116,7 +116,8 @@ class SequenceReader:
         first = start // record_steps
         chunks = list(self._chunks(index, range(first, math.ceil(stop / record_steps))))
         window = slice(start - first * record_steps, stop - first * record_steps)
-        return {name: np.concatenate([chunk[name] for chunk in chunks])[window] for name in chunks[0]}
+        joined = chunks[0] if len(chunks) == 1 else {n: np.concatenate([each[n] for each in chunks]) for n in chunks[0]}
+        return {name: array[window] for name, array in joined.items()}
 
     def _chunks(self, index: int, records: range) -> Iterator[dict[str, np.ndarray]]:
         part = bisect.bisect_right(self._part_starts, index) - 1

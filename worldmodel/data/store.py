@@ -1,6 +1,7 @@
 """Episode stores: recorded frames and the actions between them."""
 
 import dataclasses
+import functools
 import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -46,6 +47,7 @@ class Episodes(Sequence[Episode]):
     def __len__(self) -> int:
         return len(self.reader.lengths)
 
+    @functools.cached_property
     def fingerprint(self) -> dict[str, Any]:
         """Enough to tell this store from another, wherever it is kept, without reading all of it."""
         digest = hashlib.sha256(repr(self.reader.lengths).encode())

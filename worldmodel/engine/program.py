@@ -206,7 +206,7 @@ class Program:
 
     @jax.named_scope("advance")
     def _advance_on_chip(self, weights: Leaves, rows: Rows, action: Action) -> tuple[Rows, Latent]:
-        keys, later = jax.vmap(jax.random.split, out_axes=1)(jax.random.wrap_key_data(rows.keys, impl=RANDOM))
+        keys, later = next_keys(rows.keys)
         with use_backend(self.backend):
             dynamics, latent = self._family(weights).advance(rows.dynamics, action, keys, self.chips.seq, self.steps)
         return Rows(dynamics, jax.random.key_data(later)), latent
@@ -217,6 +217,11 @@ class Program:
         with use_backend(self.backend):
             frames = jax.vmap(lambda one_world: codec.decode(one_world, chips.space))(undecoded.latent)
         return chips.data.gather(frames, along=0, total=undecoded.worlds)
+
+
+def next_keys(stored: UInt32[Array, "worlds 2"]) -> Array:
+    """Each world's key for this frame, and its key for all the later ones."""
+    return jax.vmap(jax.random.split, out_axes=1)(jax.random.wrap_key_data(stored, impl=RANDOM))
 
 
 def _placed(array: Any, sharding: Any) -> Any:

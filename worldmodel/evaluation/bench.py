@@ -1,9 +1,9 @@
-"""`worldmodel bench`: the step's speed and size on the devices present, beside plainer ways to run the same model."""
+"""`worldmodel bench`: the step's speed and size on the devices present, beside other ways to run the same model."""
 
 import functools
+import importlib.util
 import resource
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,98 +15,123 @@ import psutil
 from parallel.axis import Axis
 from parallel.layout import Chips, Layout
 from worldmodel.engine.engine import Engine
-from worldmodel.engine.model import Model, Networks
-from worldmodel.engine.program import Program, State, Weights
+from worldmodel.engine.model import Blueprint, Model, Networks
+from worldmodel.engine.program import Program
+from worldmodel.errors import UserError
+from worldmodel.evaluation.timing import NextFrame, matmul_rate, overlapped_fps, speed, time_frames, time_in_turns
 from worldmodel.layers.dense import in_precision
 
 WARM_UP_FRAMES = 10
-PLAIN_FRAMES = 20
+# Unless told, the step is timed for about this long, and each other path for a quarter of it.
+SECONDS, FEWEST_FRAMES, MOST_FRAMES = 20, 5, 500
 # The first and the last of this many frames show whether time or memory grows.
 ENDS = 100
+# In grey levels, on average. A wrong wire is tens of them.
+PEER_TOLERANCE = {"float32": 0.1, "bfloat16": 2.0}
 
-NextFrame = Callable[[np.ndarray], Any]
 
+class Workbench:
+    """An engine that is warmed up, and the measurements that can be made of it."""
 
-def benchmark(model: Model, program: Program, frames: int, worlds: int) -> dict[str, Any]:
-    spec, engine = model.blueprint.spec, Engine(model, program)
-    state = engine.reset(worlds=worlds)
+    def __init__(self, model: Model, program: Program, worlds: int) -> None:
+        self._model, self._program, self._worlds = model, program, worlds
+        self._engine, self._device = Engine(model, program), program.chips.mesh.devices.flat[0]
+        self._state = self._engine.reset(worlds=worlds)
+        warm_up = max(WARM_UP_FRAMES, model.blueprint.dynamics.context_frames)
+        self._seconds_a_frame = time_frames(self._step, self._script(warm_up)).min()
+        self._side = 2048 if program.chips.platform == "cpu" else 8192
 
-    def step(action: np.ndarray) -> jax.Array:
-        nonlocal state
-        state, picture = engine.step(state, action)
+    def _step(self, action: np.ndarray) -> jax.Array:
+        self._state, picture = self._engine.step(self._state, action)
         return picture
 
-    script = _script(model, frames, worlds)
-    _time(step, script[:WARM_UP_FRAMES])
-    first, memory_at_first = _time(step, script[:ENDS]), psutil.Process().memory_info().rss
-    seconds = np.concatenate([first, _time(step, script[ENDS:])])
-    result = {
-        "device": program.chips.mesh.devices.flat[0].device_kind,
-        "layout": str(program.chips.layout),
-        "size": f"{spec.width}x{spec.height}",
-        "weights": sum(weight.size for weight in jax.tree.leaves(model.networks)),
-        "steps": program.steps,
-        "precision": program.precision,
-        "worlds": worlds,
-        "frames": frames,
-        **_speed(seconds),
-        "overlapped_fps": _overlapped_fps(step, script[:ENDS]),
-        "first_median_ms": _speed(seconds[:ENDS])["median_ms"],
-        "last_median_ms": _speed(seconds[-ENDS:])["median_ms"],
-        "first_memory_bytes": memory_at_first,
-        "last_memory_bytes": psutil.Process().memory_info().rss,
-        "peak_memory_bytes": _peak_memory(),
-        "device_peak_memory_bytes": (program.chips.mesh.devices.flat[0].memory_stats() or {}).get("peak_bytes_in_use"),
-        "flops_per_frame": flops_per_frame(model, program.steps),
-    }
-    for name, wrap in (("uncached", jax.jit), ("plain", lambda function: function)):
-        next_frame = _without_cache(model, program, worlds, wrap)
-        _time(next_frame, script[:2])
-        result[name] = _speed(_time(next_frame, script[:PLAIN_FRAMES]))
-    return result | {"speedup": result["plain"]["median_ms"] / result["median_ms"]}
+    def _script(self, frames: int) -> np.ndarray:
+        """Each control at rest or at its highest, changing every few frames."""
+        spec = self._engine.spec
+        shape = frames // 8 + 1, self._worlds, spec.players, len(spec.controls)
+        highest = np.array([control.high for control in spec.control_details], np.float32)
+        return np.where(np.random.default_rng(0).random(shape) < 0.25, highest, spec.action()).repeat(8, 0)[:frames]
+
+    def the_step(self, frames: int | None) -> dict[str, Any]:
+        program, spec = self._program, self._engine.spec
+        script = self._script(frames or _frames_in(SECONDS, self._seconds_a_frame))
+        first, memory_at_first = time_frames(self._step, script[:ENDS]), psutil.Process().memory_info().rss
+        seconds = np.concatenate([first, time_frames(self._step, script[ENDS:])])
+        return {
+            "device": self._device.device_kind,
+            "layout": str(program.chips.layout),
+            "size": f"{spec.width}x{spec.height}",
+            "weights": sum(weight.size for weight in jax.tree.leaves(self._model.networks)),
+            "steps": program.steps,
+            "precision": program.precision,
+            "kernels": list(program.backend.kernels),
+            "worlds": self._worlds,
+            "frames": len(script),
+            **speed(seconds),
+            "overlapped_fps": overlapped_fps(self._step, script[: _frames_in(SECONDS / 4, self._seconds_a_frame)]),
+            "first_median_ms": speed(seconds[:ENDS])["median_ms"],
+            "last_median_ms": speed(seconds[-ENDS:])["median_ms"],
+            "first_memory_bytes": memory_at_first,
+            "last_memory_bytes": psutil.Process().memory_info().rss,
+            "peak_memory_bytes": _peak_memory(),
+            "device_peak_memory_bytes": (self._device.memory_stats() or {}).get("peak_bytes_in_use"),
+            "flops_per_frame": flops_per_frame(self._model.blueprint, program.steps),
+        }
+
+    def matmul_rate(self) -> float:
+        """Of all the layout's devices. Virtual ones share one processor."""
+        matrix = jax.random.normal(jax.random.key(0), (self._side, self._side), self._program.precision)
+        wanted = jnp.float32 if self._device.platform == "cpu" else matrix.dtype
+        product = jax.jit(lambda matrix: jnp.matmul(matrix, matrix, preferred_element_type=wanted))
+        rate = matmul_rate(lambda: product(matrix).block_until_ready().size, self._side)
+        return rate * (1 if self._device.platform == "cpu" else self._program.chips.layout.devices)
+
+    def plain_paths(self) -> dict[str, dict[str, float]]:
+        result = {}
+        for name, wrap in (("uncached", jax.jit), ("plain", lambda function: function)):
+            next_frame = _without_cache(self._model, self._program, self._worlds, wrap)
+            seconds_a_frame = time_frames(next_frame, self._script(2))[1]
+            result[name] = speed(time_frames(next_frame, self._script(_frames_in(SECONDS / 4, seconds_a_frame))))
+        return result
+
+    def beside_pytorch(self) -> dict[str, Any]:
+        from worldmodel.evaluation.peer.engine import Peer
+
+        peer, precision = Peer(self._model, self._program), self._program.precision
+        paths = {"eager": peer.resume(self._state, compiled=False), "compiled": peer.resume(self._state, compiled=True)}
+        script = self._script(_frames_in(SECONDS / 4, self._seconds_a_frame))
+        expected = np.asarray(self._step(script[-1]), np.float32)
+        difference = max(float(np.abs(next_frame(script[-1]) - expected).mean()) for next_frame in paths.values())
+        if not difference <= PEER_TOLERANCE[precision]:
+            raise RuntimeError(f"PyTorch's frame differs by {difference:.2f} grey levels, so it isn't the same model.")
+        rows = {name: speed(seconds) for name, seconds in time_in_turns(paths | {"step": self._step}, script).items()}
+        return rows | {
+            "version": importlib.import_module("torch").__version__,
+            "difference": difference,
+            "speedup": min(rows[name]["median_ms"] for name in paths) / rows["step"]["median_ms"],
+            "matmul_flops_per_second": matmul_rate(peer.square_product(self._side), self._side),
+        }
+
+    def profile(self, folder: str) -> None:
+        with jax.profiler.trace(folder):
+            for number, action in enumerate(self._script(WARM_UP_FRAMES)):
+                with jax.profiler.StepTraceAnnotation("frame", step_num=number):
+                    np.asarray(self._step(action))
 
 
-def flops_per_frame(model: Model, steps: int) -> float:
-    """XLA's count for one world on one device, so padding and repeated work are not in it."""
-    program = Program(model.blueprint, Chips(Layout(), jax.devices("cpu")), steps)
-    spec, weights = model.blueprint.spec, Weights(*map(jax.tree.leaves, model.blueprint.outline()))
-    action = np.zeros((1, spec.players, len(spec.controls)), np.float32)
-    rows = jax.eval_shape(program.begin, weights, model.starts[:1, None], action[:, None][:, :0], np.uint32(0))
-    costs: Any = program.step.lower(weights, State(rows, 1), action).cost_analysis()
+def require_pytorch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise UserError("--peer needs PyTorch. Install it with: pip install 'worldmodel[bench]'")
+
+
+def flops_per_frame(blueprint: Blueprint, steps: int) -> float:
+    """XLA's count for one world on one device with no kernels, so work repeated across chips is not in it."""
+    costs: Any = Program(blueprint, Chips(Layout(), jax.devices("cpu")), steps).lowered(1)["step"].cost_analysis()
     return float(costs["flops"])
 
 
-def _script(model: Model, frames: int, worlds: int) -> np.ndarray:
-    """Each control at rest or at its highest, changing every few frames."""
-    spec = model.blueprint.spec
-    is_held = np.random.default_rng(0).random((frames // 8 + 1, worlds, spec.players, len(spec.controls))) < 0.25
-    highest = np.array([control.high for control in spec.control_details], np.float32)
-    return np.where(is_held, highest, spec.action()).repeat(8, axis=0)[:frames]
-
-
-def _time(next_frame: NextFrame, script: np.ndarray) -> np.ndarray:
-    """Seconds from each action on the host to its frame on the host."""
-    seconds = np.zeros(len(script))
-    for number, action in enumerate(script):
-        started = time.perf_counter()
-        np.asarray(next_frame(action))
-        seconds[number] = time.perf_counter() - started
-    return seconds
-
-
-def _overlapped_fps(next_frame: NextFrame, script: np.ndarray) -> float:
-    """With each step begun before the frame before it is fetched, as the server drives it."""
-    started, pending = time.perf_counter(), next_frame(script[0])
-    for action in script[1:]:
-        pending, finished = next_frame(action), pending
-        np.asarray(finished)
-    np.asarray(pending)
-    return len(script) / (time.perf_counter() - started)
-
-
-def _speed(seconds: np.ndarray) -> dict[str, float]:
-    median, slowest = 1000 * np.percentile(seconds, [50, 99])
-    return {"fps": float(1 / seconds.mean()), "median_ms": float(median), "p99_ms": float(slowest)}
+def _frames_in(seconds: float, seconds_a_frame: float) -> int:
+    return int(np.clip(seconds / seconds_a_frame, FEWEST_FRAMES, MOST_FRAMES))
 
 
 def _peak_memory() -> int:

@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import cv2
 import numpy as np
 import vizdoom
-from PIL import Image
 
 from worldmodel.data.store import Episode
 from worldmodel.errors import UserError
@@ -56,13 +56,13 @@ class Doom:
         self.restart(rng)
         bot = Bot(SPEC.controls, rng)
         state = self._game.get_state()
-        pictures, actions = [self.picture()], []
+        pictures, actions = [_picture(state)], []
         while len(pictures) < frames:
             keys = bot.keys(state.depth_buffer[state.depth_buffer.shape[0] // 2 - 4])
             if not self.press(keys):
                 break
             state = self._game.get_state()
-            pictures.append(self.picture())
+            pictures.append(_picture(state))
             actions.append(SPEC.action(**dict.fromkeys(keys, 1.0)))
         shape = (len(actions), 1, len(SPEC.controls))
         return Episode(np.stack(pictures)[:, None], np.array(actions, np.float32).reshape(shape))
@@ -85,9 +85,10 @@ class Doom:
         self._game.make_action([*(name in keys for name in BUTTONS), turn], TICS_PER_FRAME)
         return not self._game.is_episode_finished()
 
-    def picture(self) -> np.ndarray:
-        # Drawn at twice the size and averaged down, because Doom's own sampling shimmers from frame to frame.
-        return np.asarray(Image.fromarray(self._game.get_state().screen_buffer).reduce(2))
+
+def _picture(state: Any) -> np.ndarray:
+    # Drawn at twice the size and averaged down, because Doom's own sampling shimmers from frame to frame.
+    return cv2.resize(state.screen_buffer, (SPEC.width, SPEC.height), interpolation=cv2.INTER_AREA)
 
 
 @contextlib.contextmanager

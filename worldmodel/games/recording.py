@@ -1,5 +1,10 @@
 """Records a bot's play into an episode store."""
 
+import collections
+import concurrent.futures
+import contextlib
+import itertools
+import math
 import os
 from collections.abc import Iterator
 from types import ModuleType
@@ -15,6 +20,8 @@ from worldmodel.progress import progress_bar
 # A game is a module with `SPEC`, `DEFAULT_LEVEL` and `launch(level)`.
 GAMES = {"doom": doom}
 EPISODE_FRAMES = 256
+# Copies of the game that run side by side. With more, they only wait for the bots, which share one interpreter.
+MAX_COPIES = 8
 
 
 def find_game(name: str) -> ModuleType:
@@ -35,18 +42,29 @@ def record(game: str, out: str | os.PathLike[str], frames: int, seed: int, level
     if store is not None and sum(store.reader.lengths) >= frames:
         return store
 
-    with module.launch(source["level"]) as running:
-        if store is None:
-            store = create_store(out, module.SPEC, source)
+    first, done = (len(store), sum(store.reader.lengths)) if store is not None else (0, 0)
+    copies = min(MAX_COPIES, os.cpu_count() or 1, math.ceil((frames - done) / EPISODE_FRAMES))
+    with contextlib.ExitStack() as stack:
+        games = [stack.enter_context(module.launch(source["level"])) for _ in range(copies)]
+        threads = stack.enter_context(concurrent.futures.ThreadPoolExecutor(copies))
+        report = stack.enter_context(progress_bar(f"recording {game}", frames, done))
 
-        def episodes(number: int, done: int) -> Iterator[Episode]:
-            while done < frames:
-                # Each episode has its own seed, so a recording that is carried on equals one made in one go.
-                episode = running.play(np.random.default_rng([seed, number]), min(EPISODE_FRAMES, frames - done))
-                yield episode
-                number, done = number + 1, done + len(episode.frames)
+        def start(number: int) -> concurrent.futures.Future[Episode]:
+            # Each episode has its own seed, so neither a stop nor the number of copies changes a recording.
+            return threads.submit(games[number % copies].play, np.random.default_rng([seed, number]), EPISODE_FRAMES)
+
+        def episodes(done: int) -> Iterator[Episode]:
+            playing = collections.deque(start(first + copy) for copy in range(copies))
+            for number in itertools.count(first + copies):
+                episode = playing.popleft().result()
+                length = min(len(episode.frames), frames - done)
+                if done + length < frames:
+                    playing.append(start(number))
+                yield Episode(episode.frames[:length], episode.actions[: length - 1])
+                done += length
                 report(done, "")
+                if done == frames:
+                    return
 
-        with progress_bar(f"recording {game}", frames, sum(store.reader.lengths)) as report:
-            append_episodes(store, episodes(len(store), sum(store.reader.lengths)))
+        append_episodes(create_store(out, module.SPEC, source) if store is None else store, episodes(done))
     return Episodes(out)

@@ -1,5 +1,7 @@
 """Reads an image between its pixels, or blurs it."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -7,7 +9,8 @@ from jaxtyping import Array, Float, Int
 TAPS = 4
 
 
-def _catmull_rom(fraction: Array) -> list[Array]:
+def catmull_rom(fraction: Any) -> list[Any]:
+    """The weights of four pixels in a row, for a point `fraction` of the way from the second to the third."""
     square, cube = fraction**2, fraction**3
     return [
         (2 * square - cube - fraction) / 2,
@@ -38,7 +41,7 @@ def resample(
         )[0]
 
     around = jax.vmap(neighbourhood)(view.ravel(), top.astype(jnp.int32).ravel(), left.astype(jnp.int32).ravel())
-    down, across = _catmull_rom((row - top).reshape(-1, 1, 1)), _catmull_rom((column - left).reshape(-1, 1))
+    down, across = catmull_rom((row - top).reshape(-1, 1, 1)), catmull_rom((column - left).reshape(-1, 1))
     line = sum(weight * around[:, tap] for tap, weight in enumerate(down))
     points = sum(weight * jnp.asarray(line)[:, tap] for tap, weight in enumerate(across))
     return jnp.reshape(points, (*row.shape, channels))

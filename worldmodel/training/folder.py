@@ -33,7 +33,7 @@ def require_run_or_unused(run: epath.Path) -> None:
 
 def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes) -> None:
     """Makes `run` a run of these networks, this seed and this store, or checks that it is one."""
-    identity: dict[str, Any] = {**blueprint.to_json(), "seed": seed, "store": store.fingerprint()}
+    identity: dict[str, Any] = {**blueprint.to_json(), "seed": seed, "store": store.fingerprint}
     require_run_or_unused(run)
     if not is_run(run):
         run.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -98,6 +99,8 @@ def _restored(checkpoints: Any, fresh: Progress) -> Progress:
     try:
         saved = Progress(**checkpoints.restore(step, args=ocp.args.StandardRestore(_as_saved(fresh))))  # pyright: ignore
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them.
+        # Each of its abandoned reads would log a traceback, and bury the one message that names the cause.
+        logging.getLogger("asyncio").setLevel(logging.CRITICAL)
         raise UserError(
             f"The checkpoint {checkpoints.directory / str(step)} is damaged. Move that folder away, and training "
             "goes on from the one before it."

@@ -4,6 +4,7 @@ Optax's version repeats all the work on every chip, in float32. For a small mode
 """
 
 import collections
+import functools
 from typing import Any
 
 import jax
@@ -21,6 +22,10 @@ UPDATE_RMS = 0.2
 
 
 def muon(weight_decay: float, precision: str, chips: Axis) -> optax.GradientTransformation:
+    # One matrix fits a CPU's cache. An accelerator needs them all to be kept busy.
+    one = functools.partial(orthogonalise, precision=precision)
+    in_turn, at_once = functools.partial(jax.lax.map, one), jax.vmap(one)
+
     def orthogonalise_all(updates: Any, _: Any) -> Any:
         matrices, structure = jax.tree.flatten(updates)
         is_tall = [matrix.shape[0] > matrix.shape[1] for matrix in matrices]
@@ -30,7 +35,7 @@ def muon(weight_decay: float, precision: str, chips: Axis) -> optax.GradientTran
             by_shape[matrix.shape].append(index)
         for indices in by_shape.values():
             own = chips.share(jnp.stack([wide[index] for index in indices]), along=0)
-            done = chips.gather(jax.lax.map(lambda m: orthogonalise(m, precision), own), along=0, total=len(indices))
+            done = chips.gather(jax.lax.platform_dependent(own, cpu=in_turn, default=at_once), 0, len(indices))
             for index, matrix in zip(indices, done, strict=True):
                 wide[index] = matrix * (UPDATE_RMS * matrix.shape[1] ** 0.5)
         return structure.unflatten([matrix.T if tall else matrix for matrix, tall in zip(wide, is_tall, strict=True)])

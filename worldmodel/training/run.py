@@ -6,6 +6,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from etils import epath
 
 from parallel.axis import Axis
@@ -26,6 +27,8 @@ from worldmodel.training.loop import Stage, train_stage
 from worldmodel.training.recipe import Recipe
 
 STARTS = 8
+# Latents that fit in this share of the memory stay there. A small model on a GPU would otherwise wait for the disk.
+HELD_SHARE = 0.25
 SAMPLE_CLIPS, SAMPLE_FRAMES, SAMPLE_COLUMNS = 3, 33, 9
 
 
@@ -59,11 +62,13 @@ def train(recipe: Recipe, store: Episodes, out: str | os.PathLike[str], chips: C
             f"it stays as it is. For one of {recipe.codec_training.steps} steps, choose a new --out.",
             file=sys.stderr,
         )
-    clips = Clips(encode_store(store, codec, run / "latents", chips), "latents", recipe.dynamics.clip_frames)
-    starts = _starts(store)
+    latents = encode_store(store, codec, run / "latents", chips)
+    latent_bytes = sum(latents.lengths) * latents.read(0, 0, 1)["latents"].nbytes
+    hold = latent_bytes < HELD_SHARE * psutil.virtual_memory().total
+    clips, starts = Clips(latents, "latents", recipe.dynamics.clip_frames, hold=hold), _starts(store)
 
     def export(dynamics: Family) -> Model:
-        model = Model(blueprint, Networks(codec, dynamics), starts, store.fingerprint())
+        model = Model(blueprint, Networks(codec, dynamics), starts, store.fingerprint)
         model.save(run / "model")
         return model
 

@@ -112,7 +112,7 @@ class DiT(nnx.Module):
         if frames:
             steps = self.config.sampling_steps
             # Known frames are made to look as they would have in the sampler's last pass.
-            signal = jnp.full((worlds, frames), self._signal(steps - 1, steps))
+            signal = jnp.full((worlds, frames), self.signal_at(steps - 1, steps))
             cache = self.network(self._noised(latents, actions, signal, keys, seq), None, seq).cache.keeping_newest()
         return State(cache, latents[:, -1], self._from_rest(actions)[:, -1], jnp.full(worlds, frames, jnp.int32))
 
@@ -123,12 +123,12 @@ class DiT(nnx.Module):
 
     def advance(self, state: State, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[State, Latent]:
         previous, zero = state.previous[:, None], jnp.zeros((len(keys), 1))
-        noise = self.network.grid.split(_noise(keys, previous), seq)
+        noise = self.network.grid.split(noise_like(keys, previous), seq)
         actions = jnp.stack([state.previous_action, action], axis=1)[:, None]
         inputs = Inputs(noise, previous, actions, zero, zero, zero, state.frame[:, None])
         outputs = self.network(inputs, state.cache, seq)
         for step in range(1, steps):
-            inputs = _denoised(inputs, outputs.clean, zero + self._signal(step, steps))
+            inputs = _denoised(inputs, outputs.clean, zero + self.signal_at(step, steps))
             outputs = self.network(inputs, outputs.cache, seq)
         latent = self._settle(outputs, previous, seq)[:, 0]
         # The last pass fills the cache, which saves a pass over the finished frame.
@@ -138,17 +138,17 @@ class DiT(nnx.Module):
         self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray, steps: int
     ) -> Latent:
         seq = Seq()
-        signal = jnp.full((len(keys), latents.shape[1]), self._signal(steps - 1, steps)).at[:, -1].set(0)
+        signal = jnp.full((len(keys), latents.shape[1]), self.signal_at(steps - 1, steps)).at[:, -1].set(0)
         # With no signal, what stands in for the new frame makes no difference.
         clip = jnp.concatenate([latents, latents[:, -1:]], axis=1)
         inputs = self._noised(clip, jnp.concatenate([actions, action[:, None]], axis=1), signal, keys, seq)
         outputs = self.network(inputs, None, seq)
         for step in range(1, steps):
-            inputs = _denoised(inputs, outputs.clean, signal.at[:, -1].set(self._signal(step, steps)))
+            inputs = _denoised(inputs, outputs.clean, signal.at[:, -1].set(self.signal_at(step, steps)))
             outputs = self.network(inputs, None, seq)
         return self._settle(outputs, inputs.previous, seq)[:, -1]
 
-    def _signal(self, step: int, steps: int) -> float:
+    def signal_at(self, step: int, steps: int) -> float:
         """The share of signal in the input of one of the sampler's passes."""
         return self.config.max_signal * step / steps
 
@@ -159,7 +159,7 @@ class DiT(nnx.Module):
 
     def _noised(self, latents: Latents, actions: Actions, signal: Array, keys: PRNGKeyArray, seq: Seq) -> Inputs:
         """The inputs for every frame of a known clip but its first."""
-        noisy = self.network.grid.split(_blend(_noise(keys, latents[:, 1:]), latents[:, 1:], signal), seq)
+        noisy = self.network.grid.split(_blend(noise_like(keys, latents[:, 1:]), latents[:, 1:], signal), seq)
         pairs = jnp.stack([self._from_rest(actions)[:, :-1], actions], axis=2)
         zeros, frames = jnp.zeros_like(signal), jnp.broadcast_to(jnp.arange(signal.shape[1]), signal.shape)
         return Inputs(noisy, latents[:, :-1], pairs, signal, zeros, zeros, frames)
@@ -178,7 +178,7 @@ def _denoised(inputs: Inputs, clean: Patches, signal: Float[Array, "worlds frame
     return inputs._replace(noisy=noisy, signal=signal)
 
 
-def _noise(keys: PRNGKeyArray, like: Whole) -> Whole:
+def noise_like(keys: PRNGKeyArray, like: Whole) -> Whole:
     """Every chip draws the whole frame's noise and takes its share, so the noise doesn't depend on the layout."""
     return jax.vmap(lambda key: jax.random.normal(key, like.shape[1:]))(keys)
 

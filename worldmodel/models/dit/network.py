@@ -24,6 +24,9 @@ from worldmodel.spec import Spec
 if TYPE_CHECKING:
     from worldmodel.models.dit.config import DiTConfig
 
+# The blur that tells a latent's shapes from its fine detail.
+SOFTENING = 0.75
+
 # This chip's tokens, each as the latent cells of its patch.
 Patches = Float[Array, "worlds frames share cells channels"]
 Whole = Float[Array, "worlds frames players rows columns channels"]
@@ -144,7 +147,7 @@ class Network(nnx.Module):
 
         # Pure noise says nothing, so the network isn't made to learn to ignore it.
         evidence = inputs.noisy * jnp.minimum(4 * inputs.signal, 1.0)[..., None, None, None]
-        sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, 0.75)], axis=-1)
+        sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, SOFTENING)], axis=-1)
         (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
         stream += seq.share(self.position[...].reshape(grid.tokens, -1), along=0)
