@@ -1,6 +1,7 @@
 """The jitted functions of an engine. They need a blueprint and chips, and take the weights as an argument."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple, get_args
 
 import jax
@@ -12,6 +13,7 @@ from parallel.axis import Axis
 from parallel.layout import BY_DATA, WHOLE, Chips
 from parallel.weights import Sharded
 from worldmodel.engine.model import Blueprint, Networks
+from worldmodel.engine.stage import Stage, compiler_options
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.kernels.backend import Backend, use_backend
 from worldmodel.layers.dense import Precision, in_precision
@@ -89,7 +91,8 @@ class Program:
         for_seq, for_space, dynamics = chips, chips.for_space, self._sharded.specs()
         self._encode = for_space.on_each(self._encode_on_chip, (WHOLE, BY_DATA), BY_DATA)
         self._start = for_seq.on_each(self._start_on_chip, (dynamics, BY_DATA, BY_DATA, WHOLE), self._rows)
-        self._stages: dict[str, Any]
+        self._options = compiler_options(chips.platform, sum(map(math.prod, shapes)))
+        self._stages: dict[str, Stage]
         self.begin: Any
         self.step: Any
         if chips.layout.split:
@@ -110,15 +113,15 @@ class Program:
             rows, frames = self.chips.on_each(on_chip, *specs)(*weights, state.rows, action)
             return dataclasses.replace(state, rows=rows), frames
 
-        self._stages = {"step": jax.jit(step, donate_argnums=1)}
+        self._stages = {"step": Stage(step, self._options, donate=(1,))}
         return jax.jit(begin), self._stages["step"]
 
     def _on_two_meshes(self) -> tuple[Any, Any]:
         for_seq, for_space = self.chips, self.chips.for_space
         encode, start = jax.jit(self._encode), jax.jit(self._start)
         specs = (self._sharded.specs(), self._rows, BY_DATA), (self._rows, BY_DATA)
-        advance = jax.jit(for_seq.on_each(self._advance_on_chip, *specs), donate_argnums=1)
-        decode = jax.jit(for_space.on_each(self._decode_on_chip, (WHOLE, BY_DATA), WHOLE))
+        advance = Stage(for_seq.on_each(self._advance_on_chip, *specs), self._options, donate=(1,))
+        decode = Stage(for_space.on_each(self._decode_on_chip, (WHOLE, BY_DATA), WHOLE), self._options)
 
         def begin(weights: Weights, frames: Context, actions: Actions, seed: Seed) -> Rows:
             return start(weights.dynamics, for_seq.put(encode(weights.codec, for_space.put(frames))), actions, seed)

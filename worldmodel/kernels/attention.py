@@ -39,8 +39,10 @@ def _block(length: int, largest: int) -> int:
 
 def reference(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Queries:
     logits = jnp.einsum("...qd,...kd->...qk", queries, keys, preferred_element_type=jnp.float32)
-    logits = jnp.where(jnp.arange(keys.shape[2]) < lengths[:, None, None, None], logits, -1e30)
-    return jnp.einsum("...qk,...kd->...qd", jax.nn.softmax(logits).astype(values.dtype), values)
+    logits += jnp.where(jnp.arange(keys.shape[2]) < lengths[:, None, None, None], 0, -1e30)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+    # Dividing afterwards saves a pass over the logits.
+    return (weights.astype(values.dtype) @ values / weights.sum(axis=-1, keepdims=True)).astype(values.dtype)
 
 
 def on_tpu(queries: Queries, keys: Keys, values: Keys, lengths: Lengths, *, interpret: Any) -> Queries:

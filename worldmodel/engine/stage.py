@@ -1,0 +1,31 @@
+"""A jitted function with compiler options of its own, which a caller's `jit` or `scan` can still take in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+# Below this many weights, YNNPACK spends more on packing each matrix than it gains on the product.
+SMALL_MODEL = 10_000_000
+
+
+def compiler_options(platform: str, weights: int) -> dict[str, Any]:
+    if platform != "cpu":
+        return {}
+    # YNNPACK's fused convolutions and reductions are slower than XLA's own at any size.
+    handed_over = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if weights >= SMALL_MODEL else ""
+    return {"xla_cpu_experimental_ynn_fusion_type": handed_over}
+
+
+class Stage:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any], donate: tuple[int, ...] = ()) -> None:
+        self._alone = jax.jit(function, donate_argnums=donate, compiler_options=options)
+        # JAX refuses options anywhere but on the outermost `jit`.
+        self._nested = jax.jit(function)
+        self.lower = self._alone.lower
+        with jax.ensure_compile_time_eval():
+            self._outermost = get_opaque_trace_state()
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._alone if get_opaque_trace_state() == self._outermost else self._nested)(*arguments)
