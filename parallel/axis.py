@@ -32,12 +32,16 @@ class Axis:
         """Which entries of this chip's share are not padding."""
         return self.share(jnp.ones(total, bool), along=0)
 
-    def share(self, whole: Array, along: int, size: int | None = None) -> Array:
-        """This chip's slice of an array that every chip holds, padded with zeros. Nothing is sent."""
-        size = size or self.share_size(whole.shape[along])
+    def padded(self, whole: Array, along: int, size: int | None = None) -> Array:
+        """With zeros at its end, so that every chip's share has the same `size`."""
         padding = [(0, 0)] * whole.ndim
-        padding[along] = (0, size * self.size - whole.shape[along])
-        return jax.lax.dynamic_slice_in_dim(jnp.pad(whole, padding), self.index() * size, size, along)
+        padding[along] = (0, (size or self.share_size(whole.shape[along])) * self.size - whole.shape[along])
+        return jnp.pad(whole, padding)
+
+    def share(self, whole: Array, along: int, size: int | None = None) -> Array:
+        """This chip's slice of an array that every chip holds. Nothing is sent."""
+        size = size or self.share_size(whole.shape[along])
+        return jax.lax.dynamic_slice_in_dim(self.padded(whole, along, size), self.index() * size, size, along)
 
     def gather(self, share: Array, along: int, total: int) -> Array:
         """The inverse of `share`: one all-gather, with the padding cut off."""

@@ -20,6 +20,7 @@ CHOICES = {"attention": get_args(Exchange), "weights": get_args(Storage)}
 # `seq` and `space` use the same chips in turn. The smaller of the two spans the inner mesh axis, the larger both.
 MESH_AXES = ("data", "outer", "inner")
 EXAMPLE = "data=2,seq=4,space=4"
+TPU_TILE_ROWS = 16
 
 WHOLE = PartitionSpec()
 BY_DATA = PartitionSpec("data")
@@ -123,7 +124,7 @@ class Chips:
         self.group = self._axis("outer", "inner")
         self.everyone = self._axis(*MESH_AXES)
         seq, self.space = (self.group if size > inner else self._axis("inner") for size in (layout.seq, layout.space))
-        self.seq = Seq(seq.names, seq.size, self.layout.attention)
+        self.seq = Seq(seq.names, seq.size, self.layout.attention, TPU_TILE_ROWS if self.platform == "tpu" else 1)
 
     def _axis(self, *names: str) -> Axis:
         # Leaving out axes of size 1 leaves out collectives that would send nothing.

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from parallel.axis import Axis
 
@@ -22,14 +22,23 @@ class Strips:
     def resized(self, rows: int) -> "Strips":
         return Strips(self.axis, rows)
 
+    def inside(self, height: int) -> Bool[Array, " height+2"]:
+        """Which rows lie within the image: the one above this chip's strip, its own, and the one below."""
+        row = self.axis.index() * height + jnp.arange(-1, height + 1)
+        return (row >= 0) & (row < self.rows)
+
+    def neighbours(self, strip: Strip) -> tuple[Row, Row]:
+        """The row above and the row below, as their chips have them."""
+        return self._from_neighbour(strip[:, -1:], step=1), self._from_neighbour(strip[:, :1], step=-1)
+
     def halo(self, strip: Strip) -> tuple[Row, Strip, Row]:
         """The row above, the strip and the row below, for a 3×3 convolution. Beyond the image there are zeros."""
         height = strip.shape[1]
         if height * self.axis.size > self.rows:
             # Biases have made the padding non-zero, and the image's last row must not see that.
-            is_real = self.axis.index() * height + jnp.arange(height) < self.rows
-            strip = jnp.where(is_real[:, None, None], strip, 0)
-        return self._from_neighbour(strip[:, -1:], step=1), strip, self._from_neighbour(strip[:, :1], step=-1)
+            strip = jnp.where(self.inside(height)[1:-1, None, None], strip, 0)
+        above, below = self.neighbours(strip)
+        return above, strip, below
 
     def with_halo(self, strip: Strip) -> Float[Array, "views rows+2 columns channels"]:
         if self.axis.size == 1:

@@ -30,7 +30,7 @@ def test_it_is_the_doom_preset_and_within_its_budgets():
     assert (model.blueprint.codec, model.blueprint.dynamics) == (preset.codec, preset.dynamics)
     assert model.trained_on["frames"] == preset.frames
     assert sum(file.stat().length for file in (BUNDLED / "doom").iterdir()) <= 10e6
-    assert flops_per_frame(model, preset.dynamics.sampling_steps) <= 2e9
+    assert flops_per_frame(model.blueprint, preset.dynamics.sampling_steps) <= 2e9
 
 
 @pytest.mark.parametrize(("key", "direction"), [("left", 1), ("right", -1)])

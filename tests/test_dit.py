@@ -7,7 +7,7 @@ import pytest
 import toy
 from flax import nnx
 
-from parallel.axis import Axis
+from parallel.sequence import Seq
 from worldmodel.layers.dense import Dense
 from worldmodel.layers.resample import resample
 from worldmodel.models.dit.network import Inputs
@@ -26,7 +26,7 @@ def network():
 
 @jax.jit
 def run(network, inputs, cache):
-    return network(inputs, cache, Axis())
+    return network(inputs, cache, Seq())
 
 
 def history(network, frames):
@@ -34,25 +34,25 @@ def history(network, frames):
     noisy, previous = rng.standard_normal((2, *lead, *network.grid.shape), np.float32)
     levels = rng.random((3, *lead), np.float32)
     return Inputs(
-        network.grid.split(noisy, Axis()), previous, rng.random((*lead, 2, 1, 2), np.float32), *levels, frames
+        network.grid.split(noisy, Seq()), previous, rng.random((*lead, 2, 1, 2), np.float32), *levels, frames
     )
 
 
 def test_cached_steps_equal_one_pass_across_wraps_and_gaps(network):
     # The second world is out of step with the first, and skips frames.
     frames = np.array([np.arange(FRAMES), [1, 2, 4, 5, 6, 9, 10, 14, 15, 16, 18]])
-    inputs, cache = history(network, frames), network.empty_cache(2)
-    whole = run(network, inputs, cache).clean
+    inputs, cache = history(network, frames), network.empty_cache(2, Seq())
+    whole = run(network, inputs, None).clean
     for time in range(FRAMES):
         outputs = run(network, jax.tree.map(lambda array, time=time: array[:, time : time + 1], inputs), cache)
         np.testing.assert_allclose(outputs.clean[:, 0], whole[:, time], atol=2e-4)
-        cache = cache.written(outputs.fresh, frames[:, time])
+        cache = outputs.cache.keeping_newest()
 
 
 def test_a_frame_sees_its_window_and_never_the_future(network):
-    inputs, cache = history(network, np.tile(np.arange(FRAMES), (2, 1))), network.empty_cache(2)
+    inputs = history(network, np.tile(np.arange(FRAMES), (2, 1)))
     changed = inputs._replace(noisy=inputs.noisy.at[0, 2].add(1))
-    difference = np.abs(run(network, changed, cache).clean - run(network, inputs, cache).clean).max(axis=(2, 3, 4))
+    difference = np.abs(run(network, changed, None).clean - run(network, inputs, None).clean).max(axis=(2, 3, 4))
     # Two layers, each looking three frames back.
     assert np.flatnonzero(difference[0]).tolist() == list(range(2, 9))
     assert not difference[1].any()
@@ -60,8 +60,8 @@ def test_a_frame_sees_its_window_and_never_the_future(network):
 
 @pytest.mark.parametrize("first", [250, 2_000_000_000])
 def test_positions_never_run_out(network, first):
-    frames, cache = np.tile(np.arange(FRAMES), (2, 1)), network.empty_cache(2)
-    early, late = (run(network, history(network, frames + start), cache).clean for start in (0, first))
+    frames = np.tile(np.arange(FRAMES), (2, 1))
+    early, late = (run(network, history(network, frames + start), None).clean for start in (0, first))
     np.testing.assert_allclose(late, early, atol=2e-4)
 
 
@@ -71,9 +71,9 @@ def test_the_uncached_path_makes_the_same_latents_across_wraps():
     dit, rng = toy.model(dynamics=config).networks.dynamics, np.random.default_rng(0)
     keys = jax.random.split(jax.random.key(0), 2)
     latents, actions = rng.standard_normal((2, 3, 1, 3, 5, 4), np.float32), rng.random((2, 9, 1, 2), np.float32)
-    advance = jax.jit(lambda state, action: dit.advance(state, action, keys, Axis(), 1))
+    advance = jax.jit(lambda state, action: dit.advance(state, action, keys, Seq(), 1))
     uncached = jax.jit(lambda latents, actions, action: dit.advance_uncached(latents, actions, action, keys, 1))
-    state = jax.jit(lambda: dit.begin(latents, actions[:, :2], keys, Axis()))()
+    state = jax.jit(lambda: dit.begin(latents, actions[:, :2], keys, Seq()))()
     for time in range(2, 9):
         state, latent = advance(state, actions[:, time])
         # One frame more than the window needs, since an action before the first is taken to be rest.

@@ -69,7 +69,7 @@ def test_bench_prints_json_alone(lamp_run, capsys):
 
 def test_every_sampling_pass_is_counted():
     model = toy.model()
-    one, three = (flops_per_frame(model, steps) for steps in (1, 3))
+    one, three = (flops_per_frame(model.blueprint, steps) for steps in (1, 3))
     in_blocks = sum(w.size for w in jax.tree.leaves(model.networks.dynamics.network.blocks) if w.ndim == 2)
     tokens = 15
     assert 2 * tokens * in_blocks < (three - one) / 2 < 4 * tokens * in_blocks

@@ -11,13 +11,14 @@ import toy
 import worldmodel as wm
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.kernels.attention import attend, room_for
-from worldmodel.kernels.backend import NAMES, Backend, use_backend
+from worldmodel.kernels.backend import AVAILABLE, NAMES, Backend, use_backend
 from worldmodel.kernels.norm_silu import norm_silu
 from worldmodel.kernels.qk_rotary import qk_rotary
+from worldmodel.kernels.residual_block import residual_block
 from worldmodel.kernels.residual_norm import residual_norm
 from worldmodel.kernels.upsample_conv import upsample_conv
 
-BACKENDS = {"reference": Backend(), "tpu": Backend("tpu", NAMES, True), "gpu": Backend("gpu", NAMES, True)}
+BACKENDS = {"reference": Backend(), **{name: Backend(name, AVAILABLE[name], True) for name in AVAILABLE}}
 if jax.default_backend() != "cpu":
     BACKENDS["device"] = Backend.on(jax.default_backend(), "all")
 
@@ -47,11 +48,24 @@ def by_hand_qk_rotary(projected, cosine, sine, gain):
     return turned(unit(heads[:, :, :2]) * gain), turned(unit(heads))[:, :, 2], heads[:, :, 3]
 
 
+def by_hand_convolution(with_halo, weights):
+    padded = np.pad(with_halo, ((0, 0), (0, 0), (1, 1), (0, 0)))
+    return np.einsum("vrciyx,yxio->vrco", np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)), weights)
+
+
+def by_hand_residual_block(above, strip, below, inside, weights, mix, vectors):
+    entering = by_hand_norm_silu(np.concatenate([above, strip, below], axis=1), *vectors[:2]) * inside[:, None, None]
+    inner = by_hand_norm_silu(by_hand_convolution(entering, weights) + vectors[2], *vectors[3:5])
+    return strip + inner @ mix / 16 + vectors[5]
+
+
+def gentle_residual_block(above, strip, below, inside, weights, mix, vectors):
+    return residual_block(above, strip, below, inside, weights, mix / 16, vectors)
+
+
 def by_hand_upsample_conv(above, strip, below, weights, vectors):
     doubled = np.concatenate([above, strip, below], axis=1).repeat(2, axis=1).repeat(2, axis=2)[:, 1:-1]
-    padded = np.pad(doubled, ((0, 0), (0, 0), (1, 1), (0, 0)))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
-    return by_hand_norm_silu(np.einsum("vrciyx,yxio->vrco", windows, weights) + vectors[0], *vectors[1:])
+    return by_hand_norm_silu(by_hand_convolution(doubled, weights) + vectors[0], *vectors[1:])
 
 
 def by_hand_attend(queries, keys, values):
@@ -68,12 +82,18 @@ def upsample_shapes(views, rows, columns, inputs, outputs):
     return [halo, (views, rows, columns, inputs), halo, (3, 3, inputs, outputs), (3, outputs)]
 
 
+def block_shapes(views, rows, columns, channels):
+    *image, weights, _ = upsample_shapes(views, rows, columns, channels, channels)
+    return [*image, (rows + 2,), weights, (channels, channels), (6, channels)]
+
+
 in_pairs = functools.partial(qk_rotary, group=2)
 SMALL = [
     (residual_norm, by_hand_residual_norm, [(2, 1, 5, 24), (2, 1, 5, 24), (2, 1, 3, 24)]),
     (norm_silu, by_hand_norm_silu, [(1, 3, 5, 7), (7,), (7,)]),
     (in_pairs, by_hand_qk_rotary, [(2, 5, 3 * 4 * 12), (2, 5, 6), (2, 5, 6), (12,)]),
     (upsample_conv, by_hand_upsample_conv, upsample_shapes(2, 1, 16, 5, 7)),
+    (gentle_residual_block, by_hand_residual_block, block_shapes(2, 1, 16, 128)),
 ]
 # More than a block, and not a multiple of it.
 LARGE = [
@@ -81,6 +101,7 @@ LARGE = [
     (norm_silu, by_hand_norm_silu, [(1, 23, 90, 80), (80,), (80,)]),
     (in_pairs, by_hand_qk_rotary, [(1, 169, 2 * 4 * 64), (1, 169, 32), (1, 169, 32), (64,)]),
     (upsample_conv, by_hand_upsample_conv, upsample_shapes(1, 3, 45, 80, 144)),
+    (gentle_residual_block, by_hand_residual_block, block_shapes(1, 3, 21, 128)),
 ]
 ATTENTION = (attend_to_some, by_hand_attend, [(2, 2, 70, 64), (2, 2, 600, 64), (2, 2, 600, 64)])
 
@@ -158,7 +179,7 @@ def test_a_kernel_declares_the_bytes_that_its_blocks_move(operation, by_hand, sh
 @pytest.mark.parametrize("name", [name for name in BACKENDS if name != "reference"])
 def test_the_sharded_step_gives_the_same_frames_through_the_kernels(name):
     # Three latent rows, so that on two chips the doubling crosses a halo and meets padding.
-    model = toy.model(codec=AutoencoderConfig(4, 2, (8, 8), (8, 16), encoder_blocks=0, decoder_blocks=1))
+    model = toy.model(codec=AutoencoderConfig(4, 2, (8, 8), (8, 128), encoder_blocks=0, decoder_blocks=1))
     layout, actions = "seq=2,space=2" if jax.device_count() > 1 else None, [toy.SPEC.action(red=1)] * 2
     plain, fused = (
         toy.engine(model, where, steps=1, precision="float32", kernels=BACKENDS[each])

@@ -16,7 +16,7 @@ Lengths = Int[Array, " frames"]
 
 # With fewer keys the logits are small, and there is nothing for a flash kernel to save.
 FLASH_FROM = 512
-MAX_QUERY_BLOCK, MAX_KEY_BLOCK, MAX_KEYS_AT_ONCE = 1408, 1280, 512
+MAX_QUERY_BLOCK, MAX_KEY_BLOCK, MAX_KEYS_AT_ONCE = 1408, 2304, 768
 CUDNN_MAX_HEAD_SIZE = 128
 
 

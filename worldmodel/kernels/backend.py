@@ -12,12 +12,10 @@ from jax.experimental.pallas import tpu as pltpu
 
 from worldmodel.errors import UserError
 
-NAMES = ("attention", "norm_silu", "qk_rotary", "residual_norm", "upsample_conv")
+NAMES = ("attention", "norm_silu", "qk_rotary", "residual_block", "residual_norm", "upsample_conv")
+AVAILABLE = {"tpu": NAMES, "gpu": tuple(name for name in NAMES if name != "residual_block")}
 # Only those that beat XLA's own fusion. docs/speed.md has the evidence.
-DEFAULTS = {
-    "tpu": NAMES,
-    "gpu": ("attention",),
-}
+DEFAULTS = {"tpu": NAMES, "gpu": ("attention",)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +28,16 @@ class Backend:
     @classmethod
     def on(cls, platform: str, kernels: str = "default") -> "Backend":
         """`kernels` is default, all, none, or names with commas between them."""
-        groups = {"default": DEFAULTS.get(platform, ()), "all": NAMES, "none": ()}
+        names = AVAILABLE.get(platform, ())
+        groups = {"default": DEFAULTS.get(platform, ()), "all": names or NAMES, "none": ()}
         chosen = {name for word in str(kernels).replace(",", " ").lower().split() for name in groups.get(word, [word])}
-        if unknown := sorted(chosen - set(NAMES)):
-            raise UserError(f"There is no kernel {unknown[0]!r}. Give {', '.join(groups)}, or from: {', '.join(NAMES)}.")
-        if chosen and platform not in DEFAULTS:
+        if chosen and not names:
             raise UserError(f"The kernels are for TPUs and GPUs, and this is a {platform}. Leave kernels out.")
+        if unknown := sorted(chosen - set(names)):
+            raise UserError(
+                f"There is no kernel {unknown[0]!r} for a {platform}. Give {', '.join(groups)}, or from: "
+                f"{', '.join(names)}."
+            )
         return cls(platform, tuple(sorted(chosen)))
 
 
@@ -60,7 +62,7 @@ Implementation = Callable[..., Any]
 
 
 def dispatch(
-    name: str, reference: Implementation, tpu: Implementation, gpu: Implementation, *operands: Any, **settings: Any
+    name: str, reference: Implementation, tpu: Implementation, gpu: Implementation | None, *operands: Any, **settings: Any
 ) -> Any:
     """Runs the current back end. A kernel's gradient is the reference's, recomputed from the operands."""
     backend = current_backend()

@@ -17,10 +17,8 @@ from jaxtyping import Array, Float
 from worldmodel.kernels import norm_silu
 from worldmodel.kernels.backend import dispatch
 from worldmodel.kernels.blocks import LANES, SUBLANES, Tile, round_up, single_pass_cost
+from worldmodel.kernels.rows import Row, Strip, Weights, beside, convolved, fits_vmem, row_by_row
 
-Row = Float[Array, "views 1 columns inputs"]
-Strip = Float[Array, "views rows columns inputs"]
-Weights = Float[Array, "3 3 inputs outputs"]
 # The convolution's bias, and the norm's scale and shift.
 Vectors = Float[Array, "3 outputs"]
 Doubled = Float[Array, "views 2*rows 2*columns outputs"]
@@ -44,29 +42,23 @@ def doubled(above: Row, strip: Strip, below: Row) -> Array:
     return jnp.concatenate([above, strip.repeat(2, axis=1), below], axis=1).repeat(2, axis=2)
 
 
-def convolved(with_halo: Array, weights: Weights, bias: Array) -> Array:
-    result = jax.lax.conv_general_dilated(
-        with_halo, weights, (1, 1), padding=((0, 0), (1, 1)), dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-    return (result + bias).astype(result.dtype)
-
-
 def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vectors, *, interpret: Any) -> Doubled:
-    """Goes down the rows, halo included, and reads each once. Nine products of a row serve four doubled rows."""
+    """Nine products of a row serve four doubled rows."""
     views, rows, columns, inputs = strip.shape
     outputs, padded = weights.shape[-1], round_up(columns, SUBLANES)
 
-    def body(*refs: Any) -> None:
-        above_ref, strip_ref, below_ref, weights_ref, vectors_ref, result_ref, row_ref, waiting_ref, woven_ref = refs
-        step = pl.program_id(1)
+    if not fits_vmem(weights.size * weights.dtype.itemsize + 4 * padded * (3 * inputs + 16 * outputs)):
+        return reference(above, strip, below, weights, vectors)
+
+    def body(step: Array, row: Array, *refs: Any) -> None:
+        weights_ref, vectors_ref, result_ref, row_ref, waiting_ref, woven_ref = refs
 
         @pl.when(step == 0)
         def _() -> None:
-            # The columns past the end stay zero, and a roll brings one of them round to the left edge as well.
             row_ref[...] = jnp.zeros_like(row_ref)
             waiting_ref[...] = jnp.zeros_like(waiting_ref)
 
-        row_ref[:columns] = jnp.where(step == 0, above_ref[...], jnp.where(step > rows, below_ref[...], strip_ref[...]))
+        row_ref[:columns] = row
         top, middle, bottom = (_across(row_ref[...], weights_ref, tap, columns) for tap in range(3))
         # The last row's two doubled rows. The lower one has waited for this row's bottom taps.
         for line, sums in enumerate((waiting_ref[0], waiting_ref[1] + bottom)):
@@ -80,24 +72,13 @@ def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vect
         waiting_ref[1] = top + middle
         waiting_ref[2] = top
 
-    def row_block(index: Any) -> pl.BlockSpec:
-        return pl.BlockSpec((None, None, columns, inputs), lambda view, step: (view, index(step), 0, 0))
-
-    def whole(array: Array) -> pl.BlockSpec:
-        return pl.BlockSpec(array.shape, lambda view, step: (0,) * array.ndim, pipeline_mode=pl.Buffered(1))
-
-    halo = row_block(lambda step: 0)
     result = jax.ShapeDtypeStruct((views, 2 * rows, 2 * columns, outputs), strip.dtype)
     operands = above, strip, below, weights, vectors
-    return pl.pallas_call(
+    return row_by_row(
         body,
-        out_shape=result,
-        grid=(views, rows + 2),
-        in_specs=[halo, row_block(lambda step: jnp.clip(step - 1, 0, rows - 1)), halo, whole(weights), whole(vectors)],
-        # A block goes to HBM only when its index changes, so what the first two steps write never leaves.
-        out_specs=pl.BlockSpec(
-            (None, 2, 2 * columns, outputs), lambda view, step: (view, jnp.maximum(step - 2, 0), 0, 0)
-        ),
+        (above, strip, below),
+        (weights, vectors),
+        result,
         scratch_shapes=[
             pltpu.VMEM((padded, inputs), strip.dtype),
             pltpu.VMEM((3, 2, padded, outputs), jnp.float32),
@@ -106,16 +87,13 @@ def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vect
         cost_estimate=single_pass_cost([*operands, result], 2 * views * (rows + 2) * padded * weights.size, result.size),
         interpret=interpret,
         name="upsample_conv",
-    )(*operands)
+    )
 
 
 def _across(row: Array, weights_ref: Any, tap: int, columns: int) -> Float[Array, "2 padded outputs"]:
     """One row of taps applied to a doubled row: the even columns, and the odd ones."""
     left, centre, right = (jnp.dot(row, weights_ref[tap, each], preferred_element_type=jnp.float32) for each in range(3))
-    before, after = pltpu.roll(left, 1, 0), pltpu.roll(right, len(row) - 1, 0)
-    if columns == len(row):
-        column = jax.lax.broadcasted_iota(jnp.int32, left.shape, 0)
-        before, after = jnp.where(column == 0, 0, before), jnp.where(column == columns - 1, 0, after)
+    before, after = beside(left, right, columns)
     return jnp.stack([before + centre + right, left + centre + after])
 
 

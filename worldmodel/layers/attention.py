@@ -57,8 +57,8 @@ class Attention(nnx.Module):
         self.merge = Dense(width, width, rngs, bias=False, narrow=True)
 
     def empty(self, worlds: int, places: int, seq: Seq) -> KeysAndValues:
-        heads = seq.share_size(self.kv_heads) if seq.splits_heads(self.kv_heads) else self.kv_heads
-        keys = jnp.zeros((worlds, heads, room_for(places), self.head_size), self.project.weights[...].dtype)
+        shape = worlds, seq.own_heads(self.kv_heads), room_for(places), self.head_size
+        keys = jnp.zeros(shape, self.project.weights[...].dtype)
         return keys, keys
 
     def __call__(
@@ -69,10 +69,12 @@ class Attention(nnx.Module):
         by_head = seq.splits_heads(self.kv_heads)
         projected = self.project(tokens.reshape(-1, *tokens.shape[2:]))
         if by_head:
-            projected = seq.to_heads(projected, self.kv_heads, around.tokens)
+            projected = seq.to_heads(projected, self.kv_heads)
         gain = self.sharpness[...] * self.head_size**-0.5
         queries, keys, values = qk_rotary(projected, *around.turn, gain, self.group)
-        if not by_head and seq.size > 1:
+        if by_head:
+            keys, values = keys[:, :, : around.tokens], values[:, :, : around.tokens]
+        elif seq.size > 1:
             keys, values = seq.gather(jnp.stack([keys, values]), along=3, total=around.tokens)
 
         kept, rings = around.kept.ravel(), None

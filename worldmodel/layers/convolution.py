@@ -1,12 +1,16 @@
 """Convolutions over an image that may be split into strips, and the reshapes that trade pixels for channels."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from parallel.spatial import Strips
 from worldmodel.kernels.norm_silu import norm_silu
-from worldmodel.kernels.upsample_conv import convolved, upsample_conv
+from worldmodel.kernels.residual_block import is_fused, residual_block
+from worldmodel.kernels.rows import convolved
+from worldmodel.kernels.upsample_conv import upsample_conv
 from worldmodel.layers.dense import Dense, initial_weights
 
 Image = Float[Array, "views rows columns channels"]
@@ -15,7 +19,8 @@ Image = Float[Array, "views rows columns channels"]
 def fold(image: Array, size: int) -> Array:
     """`[..., rows, columns, channels]` with each `size`×`size` patch moved into the channels. Edges repeat to fit."""
     *batch, rows, columns, channels = image.shape
-    image = jnp.pad(image, [*[(0, 0)] * len(batch), (0, -rows % size), (0, -columns % size), (0, 0)], mode="edge")
+    if rows % size or columns % size:
+        image = jnp.pad(image, [*[(0, 0)] * len(batch), (0, -rows % size), (0, -columns % size), (0, 0)], mode="edge")
     patches = image.reshape(*batch, -(-rows // size), size, -(-columns // size), size, channels).swapaxes(-3, -4)
     return patches.reshape(*patches.shape[:-3], size * size * channels)
 
@@ -35,8 +40,11 @@ class Convolution(nnx.Module):
         self.weights = initial_weights(rngs, 9 * inputs, outputs, gain)
         self.bias = nnx.Param(jnp.zeros(outputs))
 
+    def taps(self) -> Float[Array, "3 3 inputs outputs"]:
+        return self.weights[...].reshape(3, 3, -1, len(self.bias[...]))
+
     def __call__(self, strip: Image, strips: Strips) -> Image:
-        weights = self.weights[...].reshape(3, 3, strip.shape[-1], -1)
+        weights = self.taps()
         return convolved(strips.with_halo(strip.astype(weights.dtype)), weights, self.bias[...])
 
 
@@ -57,7 +65,7 @@ class Upsample(nnx.Module):
         self.after = NormSilu(outputs)
 
     def __call__(self, strip: Image, strips: Strips) -> Image:
-        weights = self.convolution.weights[...].reshape(3, 3, strip.shape[-1], -1)
+        weights = self.convolution.taps()
         vectors = jnp.stack([self.convolution.bias[...], self.after.scale[...], self.after.shift[...]])
         return upsample_conv(*strips.halo(strip.astype(weights.dtype)), weights, vectors)
 
@@ -70,4 +78,14 @@ class ResidualBlock(nnx.Module):
         self.mix = Dense(channels, channels, rngs, gain=0.1, narrow=True)
 
     def __call__(self, strip: Image, strips: Strips) -> Image:
+        if is_fused(strip):
+            return self._fused(strip, strips)
         return strip + self.mix(self.between(self.convolution(self.before(strip), strips)))
+
+    def _fused(self, strip: Image, strips: Strips) -> Image:
+        before, convolution, between, mix = self.before, self.convolution, self.between, self.mix
+        parts: list[Any] = [before.scale, before.shift, convolution.bias, between.scale, between.shift, mix.bias]
+        weights, vectors = convolution.taps(), jnp.stack([part[...] for part in parts])
+        strip, inside = strip.astype(weights.dtype), strips.inside(strip.shape[1]).astype(jnp.float32)
+        above, below = strips.neighbours(strip)
+        return residual_block(above, strip, below, inside, weights, mix.weights[...], vectors)

@@ -58,9 +58,10 @@ class Grid:
         whole = seq.gather(patches, along=2, total=self.tokens).reshape(*patches.shape[:2], *self.token_shape, -1)
         return unfold(whole, self.patch)[..., : self.shape[1], : self.shape[2], :]
 
-    def places(self, seq: Axis) -> Int[Array, "3 share"]:
-        """The player, row and column of each of this chip's tokens."""
-        return seq.share(jnp.asarray(np.indices(self.token_shape).reshape(3, -1)), along=1)
+    def places(self, seq: Axis, of_all: bool = False) -> Int[Array, "3 share"]:
+        """The player, row and column of each of this chip's tokens, or of every chip's, padding included."""
+        places = jnp.asarray(np.indices(self.token_shape).reshape(3, -1))
+        return seq.padded(places, along=1) if of_all else seq.share(places, along=1)
 
     def moved(self, latents: Whole, flow: Flow, seq: Axis) -> Patches:
         """This chip's tokens, read from where `flow` points. What lay outside the picture is unknown, and is zero."""
@@ -117,7 +118,8 @@ class Network(nnx.Module):
         # Every gate, scale and shift in the network comes from this one product.
         self.modulation = Dense(config.condition_width, (2 * config.layers + 1) * 3 * width, rngs, gain=0.3)
         self.embed = Dense(2 * cells * channels, width, rngs)
-        self.position = nnx.Param(0.3 * jax.random.normal(rngs.params(), (*self.grid.token_shape, width)))
+        # Flat, or a TPU would lay all of it out anew for each frame, to read one chip's share.
+        self.position = nnx.Param(0.3 * jax.random.normal(rngs.params(), (self.grid.tokens * width,)))
         self.blocks = nnx.List(Block(config, layer, rngs) for layer in range(config.layers))
         if config.flow_after:
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
@@ -131,7 +133,7 @@ class Network(nnx.Module):
 
     def _surroundings(self, frames: Int[Array, "worlds frames"], cache: Cache | None, seq: Seq) -> Surroundings:
         config = self.config
-        _, rows, columns = self.grid.places(Axis() if seq.splits_heads(config.kv_heads) else seq)
+        _, rows, columns = self.grid.places(seq, of_all=seq.splits_heads(config.kv_heads))
         angles = rotary_angles(frames.ravel(), rows, columns, config.width // config.heads)
         kept = jnp.broadcast_to(jnp.arange(frames.shape[1]), frames.shape) if cache is None else cache.kept[:, None]
         return Surroundings(seq, self.grid.tokens, config.window + 1, (jnp.cos(angles), jnp.sin(angles)), kept)
@@ -150,7 +152,7 @@ class Network(nnx.Module):
         sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, SOFTENING)], axis=-1)
         (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
-        stream += seq.share(self.position[...].reshape(grid.tokens, -1), along=0)
+        stream += seq.share(self.position[...], along=0, size=tokens[2] * config.width).reshape(tokens[2], -1)
 
         update = jnp.zeros(stream.shape, self.embed.weights[...].dtype)
         pasts, written = iter(cache.layers if cache else ()), []
