@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from parallel.axis import Axis
+from parallel.errors import LayoutError
 from parallel.sequence import Exchange, Seq
 
 Storage = Literal["replicated", "sharded"]
@@ -24,10 +25,6 @@ TPU_TILE_ROWS = 16
 
 WHOLE = PartitionSpec()
 BY_DATA = PartitionSpec("data")
-
-
-class LayoutError(ValueError):
-    """A layout that can't be read or can't be placed. The message says what would work."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,23 +37,16 @@ class Seq(Axis):
         """How many heads a chip attends for, padding included."""
         return math.ceil(heads / self.size) if self.splits_heads(heads) else heads
 
-    def to_heads(
-        self, tokens: Float[Array, "frames share heads*size"], heads: int
-    ) -> Float[Array, "frames chips*share own_heads*size"]:
-        """One all-to-all. The heads stay side by side in the last axis, which a TPU stores without padding."""
-        frames, share, width = tokens.shape
-        own_width = self.own_heads(heads) * (width // heads)
-        padded = jnp.pad(tokens, ((0, 0), (0, 0), (0, own_width * self.size - width)))
-        received = self._traded(padded.reshape(frames, share, self.size, own_width).transpose(2, 0, 1, 3))
-        return received.swapaxes(0, 1).reshape(frames, self.size * share, own_width)
+    def to_heads(self, parts: Float[Array, "chips frames share width"]) -> Float[Array, "frames chips*share width"]:
+        """One all-to-all. Each part has one chip's heads side by side, which a TPU stores without padding."""
+        return self._traded(parts).swapaxes(0, 1).reshape(parts.shape[1], -1, parts.shape[3])
 
-    def to_tokens(
-        self, own_heads: Float[Array, "frames chips*share own_heads*size"], heads: int
-    ) -> Float[Array, "frames share heads*size"]:
-        """The inverse of `to_heads`, and one more all-to-all."""
-        frames, _, own_width = own_heads.shape
-        received = self._traded(own_heads.reshape(frames, self.size, -1, own_width).swapaxes(0, 1))
-        return received.transpose(1, 2, 0, 3).reshape(frames, -1, self.size * own_width)[..., : heads * (own_width // self.own_heads(heads))]
+    def to_tokens(self, heads: Float[Array, "frames own chips*share size"]) -> Float[Array, "frames share all*size"]:
+        """The way back, in one more all-to-all. The padding heads come last."""
+        # A TPU takes three times as long over the transpose that says the same.
+        joined = jnp.concatenate(jnp.unstack(heads, axis=1), axis=-1)
+        received = self._traded(joined.reshape(len(joined), self.size, -1, joined.shape[-1]).swapaxes(0, 1))
+        return received.transpose(1, 2, 0, 3).reshape(*received.shape[1:3], -1)
 
     def _traded(self, parts: Float[Array, "chips frames rows width"]) -> Float[Array, "chips frames rows width"]:
         """Part i goes to chip i. Given any other axis to split, a TPU lays the array out anew, twice."""

@@ -33,9 +33,7 @@ def history(network, frames):
     rng, lead = np.random.default_rng(0), frames.shape
     noisy, previous = rng.standard_normal((2, *lead, *network.grid.shape), np.float32)
     levels = rng.random((3, *lead), np.float32)
-    return Inputs(
-        network.grid.split(noisy, Seq()), previous, rng.random((*lead, 2, 1, 2), np.float32), *levels, frames
-    )
+    return Inputs(network.grid.split(noisy, Seq()), previous, rng.random((*lead, 2, 1, 2), np.float32), *levels, frames)
 
 
 def test_cached_steps_equal_one_pass_across_wraps_and_gaps(network):

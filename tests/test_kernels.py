@@ -155,7 +155,9 @@ def fetched_bytes(jaxpr):
     """Walks a TPU kernel's grid as its pipeline does, moving a block whenever its index changes."""
     for equation in jaxpr.eqns:
         if equation.primitive.name != "pallas_call":
-            yield from (moved for inner in jax.extend.core.jaxprs_in_params(equation.params) for moved in fetched_bytes(inner))
+            yield from (
+                moved for inner in jax.extend.core.jaxprs_in_params(equation.params) for moved in fetched_bytes(inner)
+            )
             continue
         grid = equation.params["grid_mapping"]
         for block in grid.block_mappings:

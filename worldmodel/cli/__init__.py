@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from parallel.errors import LayoutError
 from worldmodel.errors import UserError
 
 COMMANDS = {
@@ -12,6 +13,7 @@ COMMANDS = {
     "inspect": "show what is in a store",
     "train": "train a codec and a world model, or resume a run",
     "eval": "score a model on unseen episodes",
+    "plan": "rank layouts for a TPU slice, with no TPU",
     "bench": "measure the step on the devices present",
 }
 USAGE = "\n".join(
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             importlib.import_module(f"worldmodel.cli.{command}").main(rest)
         else:
             raise UserError(f"There is no command {command!r}. Choose from: {', '.join(COMMANDS)}.")
-    except UserError as error:
+    except (UserError, LayoutError) as error:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {error}. Check the path, its permissions and the free space.")

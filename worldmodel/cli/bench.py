@@ -11,7 +11,7 @@ from worldmodel.engine.engine import MAX_WORLDS
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.errors import require_whole_number
 from worldmodel.evaluation.bench import Workbench, require_pytorch
-from worldmodel.presets import PRESETS, Preset
+from worldmodel.presets import PRESETS, Preset, open_model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.peer:
         require_pytorch()
     require_whole_number("--worlds", worlds, 1, MAX_WORLDS)
-    model = Model.untrained(preset.blueprint, preset.seed) if preset else Model.open(options.model)
+    model = Model.untrained(preset.blueprint, preset.seed) if preset else open_model(options.model)
     bench = Workbench(model, options.program(model, chips), worlds)
     result, rate = bench.the_step(options.count), bench.matmul_rate()
     if options.profile is not None:
@@ -82,7 +82,9 @@ def _lines(result: dict[str, Any], profile: str | None) -> Iterator[str]:
         "the step, between them": peer.get("step"),
     }
     yield "{size}, {weights:,} weights in {precision}, {steps} pass(es) a frame".format(**result)
-    yield "{worlds} world(s) on {device} as {layout}, kernels: ".format(**result) + (", ".join(result["kernels"]) or "none")
+    yield "{worlds} world(s) on {device} as {layout}, kernels: ".format(**result) + (
+        ", ".join(result["kernels"]) or "none"
+    )
     yield f"{'':<24}{'fps':>9}{'median ms':>12}{'p99 ms':>10}"
     for name, row in paths.items():
         if row:

@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from parallel.axis import Axis
+from parallel.cost import Work
 from parallel.spatial import Strips
 from worldmodel.codecs.protocol import Frame, Latent, Metrics
 from worldmodel.errors import UserError, require_positive
@@ -55,6 +56,17 @@ class AutoencoderConfig:
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> "Autoencoder":
         return Autoencoder(self, spec, rngs)
+
+    def work(self, latent: jax.ShapeDtypeStruct, space: Axis, value_bytes: int) -> Work:
+        views, rows, columns, _ = latent.shape
+        flops, moved, halos, blocks = 0, 0, [], self.decoder_blocks
+        for level, width in enumerate(reversed(self.decoder_widths)):
+            # A doubling costs about half of what a block does.
+            row, strip = views * (columns << level) * width, (space.share_size(rows) << level) + 2
+            flops += (20 * blocks + 10) * strip * row * width
+            moved += (blocks + 1) * (2 * strip * row + 10 * width**2) * value_bytes
+            halos.append(("collective-permute", row * value_bytes, 2 * (blocks + 1)))
+        return Work(flops, moved, collectives=(*halos, ("all-gather", 3 * views * rows * columns * self.factor**2, 1)))
 
 
 class Encoder(nnx.Module):

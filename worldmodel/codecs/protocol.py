@@ -7,6 +7,7 @@ from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, Shaped, UInt8
 
 from parallel.axis import Axis
+from parallel.cost import Work
 from worldmodel.spec import Spec
 
 Frame = UInt8[Array, "players height width 3"]
@@ -35,3 +36,7 @@ class Codec(Protocol):
 
 class CodecConfig(Protocol):
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Codec: ...
+
+    def work(self, latent: jax.ShapeDtypeStruct, space: Axis, value_bytes: int) -> Work:
+        """A rough count for one `decode`, by which `plan` picks the layouts to compile."""
+        ...

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from parallel.layout import Chips, Layout, LayoutError
+from parallel.errors import LayoutError
+from parallel.layout import Chips, Layout
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Frames, Program, State
 from worldmodel.errors import UserError, require_whole_number

@@ -62,7 +62,12 @@ Implementation = Callable[..., Any]
 
 
 def dispatch(
-    name: str, reference: Implementation, tpu: Implementation, gpu: Implementation | None, *operands: Any, **settings: Any
+    name: str,
+    reference: Implementation,
+    tpu: Implementation,
+    gpu: Implementation | None,
+    *operands: Any,
+    **settings: Any,
 ) -> Any:
     """Runs the current back end. A kernel's gradient is the reference's, recomputed from the operands."""
     backend = current_backend()

@@ -45,7 +45,15 @@ def reference(
 
 
 def on_tpu(
-    above: Row, strip: Strip, below: Row, inside: Inside, weights: Weights, mix: Mix, vectors: Vectors, *, interpret: Any
+    above: Row,
+    strip: Strip,
+    below: Row,
+    inside: Inside,
+    weights: Weights,
+    mix: Mix,
+    vectors: Vectors,
+    *,
+    interpret: Any,
 ) -> Strip:
     views, rows, columns, channels = strip.shape
     padded = pl.cdiv(columns, SUBLANES) * SUBLANES
@@ -62,7 +70,9 @@ def on_tpu(
         row_ref[:columns] = norm_silu.reference(row.astype(jnp.float32), scale, shift) * inside_ref[step]
         left, right = beside(row_ref[...], row_ref[...], columns)
         taps = jnp.concatenate([left, row_ref[...], right], axis=1).astype(row.dtype)
-        top, middle, bottom = (jnp.dot(taps, weights_ref[each], preferred_element_type=jnp.float32) for each in range(3))
+        top, middle, bottom = (
+            jnp.dot(taps, weights_ref[each], preferred_element_type=jnp.float32) for each in range(3)
+        )
         # The row before this one has waited for this one's bottom taps.
         inner = norm_silu.reference(waiting_ref[0] + bottom + bias, later_scale, later_shift).astype(row.dtype)
         mixed = jnp.dot(inner, mix_ref[...], preferred_element_type=jnp.float32)[:columns] + mix_bias

@@ -84,7 +84,9 @@ def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vect
             pltpu.VMEM((3, 2, padded, outputs), jnp.float32),
             pltpu.VMEM((2 * padded, LANES), jnp.float32),
         ],
-        cost_estimate=single_pass_cost([*operands, result], 2 * views * (rows + 2) * padded * weights.size, result.size),
+        cost_estimate=single_pass_cost(
+            [*operands, result], 2 * views * (rows + 2) * padded * weights.size, result.size
+        ),
         interpret=interpret,
         name="upsample_conv",
     )
@@ -92,7 +94,9 @@ def on_tpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vect
 
 def _across(row: Array, weights_ref: Any, tap: int, columns: int) -> Float[Array, "2 padded outputs"]:
     """One row of taps applied to a doubled row: the even columns, and the odd ones."""
-    left, centre, right = (jnp.dot(row, weights_ref[tap, each], preferred_element_type=jnp.float32) for each in range(3))
+    left, centre, right = (
+        jnp.dot(row, weights_ref[tap, each], preferred_element_type=jnp.float32) for each in range(3)
+    )
     before, after = beside(left, right, columns)
     return jnp.stack([before + centre + right, left + centre + after])
 
@@ -110,7 +114,9 @@ def on_gpu(above: Row, strip: Strip, below: Row, weights: Weights, vectors: Vect
     wide, depth = max(SUBLANES, pl.next_power_of_2(outputs)), min(GPU_DEPTH, max(SUBLANES, pl.next_power_of_2(inputs)))
     pixels, slices = max(SUBLANES, min(GPU_MAX_PIXELS, GPU_SUMS // wide)), pl.cdiv(inputs, depth)
     merged = [
-        jnp.sum(weights * np.outer(TAPS_BY_PHASE[odd_row, down], TAPS_BY_PHASE[odd_column, across])[..., None, None], (0, 1))
+        jnp.sum(
+            weights * np.outer(TAPS_BY_PHASE[odd_row, down], TAPS_BY_PHASE[odd_column, across])[..., None, None], (0, 1)
+        )
         for odd_row, odd_column, down, across in itertools.product(range(2), repeat=4)
     ]
     taps = jnp.pad(jnp.stack(merged).astype(weights.dtype), ((0, 0), (0, -inputs % depth), (0, wide - outputs)))

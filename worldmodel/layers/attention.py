@@ -67,9 +67,12 @@ class Attention(nnx.Module):
         """Takes one frame and its `past`, or a clip from its start and none. Also returns the last frame's rings."""
         seq, worlds = around.seq, len(tokens)
         by_head = seq.splits_heads(self.kv_heads)
-        projected = self.project(tokens.reshape(-1, *tokens.shape[2:]))
+        flat = tokens.reshape(-1, *tokens.shape[2:])
         if by_head:
-            projected = seq.to_heads(projected, self.kv_heads)
+            own_width = seq.own_heads(self.kv_heads) * (self.group + 2) * self.head_size
+            projected = seq.to_heads(self.project.in_parts(flat, seq.size, own_width))
+        else:
+            projected = self.project(flat)
         gain = self.sharpness[...] * self.head_size**-0.5
         queries, keys, values = qk_rotary(projected, *around.turn, gain, self.group)
         if by_head:
@@ -90,9 +93,8 @@ class Attention(nnx.Module):
 
         # Heads that share their keys are laid end to end, as if they were more tokens.
         mixed = attend(queries.reshape(*queries.shape[:2], -1, self.head_size), keys, values, lengths)
-        mixed = mixed.reshape(queries.shape).transpose(0, 3, 1, 2, 4).reshape(*projected.shape[:2], -1)
-        if by_head:
-            mixed = seq.to_tokens(mixed, self.kv_heads)
+        mixed = mixed.reshape(len(mixed), -1, *queries.shape[-2:])
+        mixed = seq.to_tokens(mixed)[..., : flat.shape[-1]] if by_head else mixed.swapaxes(1, 2).reshape(flat.shape)
         return self.merge(mixed).reshape(tokens.shape), rings
 
 

@@ -10,6 +10,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
+from parallel.cost import Work
 from parallel.sequence import Seq
 from worldmodel.codecs.protocol import Metrics
 from worldmodel.spec import Spec
@@ -61,3 +62,7 @@ class FamilyConfig(Protocol):
         ...
 
     def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family: ...
+
+    def work(self, latent: jax.ShapeDtypeStruct, seq: Seq, steps: int, value_bytes: int) -> Work:
+        """A rough count for one `advance` of one world, by which `plan` picks the layouts to compile."""
+        ...

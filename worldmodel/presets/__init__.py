@@ -2,9 +2,11 @@
 
 import dataclasses
 
+from etils import epath
+
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.engine.engine import Engine, place
-from worldmodel.engine.model import Blueprint, Model
+from worldmodel.engine.model import Blueprint, Model, bundled_names
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
 from worldmodel.games.doom import SPEC as DOOM
@@ -98,6 +100,13 @@ def find_preset(name: str) -> Preset:
     if name not in PRESETS:
         raise UserError(f"There is no preset called {name!r}. Choose from: {', '.join(PRESETS)}.")
     return PRESETS[name]
+
+
+def open_model(name: str) -> Model:
+    """For a command that also takes a preset, and must say so when it finds neither."""
+    if name not in bundled_names() and not epath.Path(name).exists():
+        raise UserError(f"There is no preset or model called {name!r}. Give a run folder, or: {', '.join(PRESETS)}.")
+    return Model.open(name)
 
 
 def create(

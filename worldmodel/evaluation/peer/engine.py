@@ -46,7 +46,9 @@ class Peer:
         config, tokens, worlds = self.network.config, self.network.grid.tokens, state.worlds
         rows: Any = jax.tree.map(lambda array: array[:worlds], state.rows)
         real = np.s_[:, : config.kv_heads, : (config.window + 1) * tokens]
-        rings = [tuple(as_tensor(ring[real], self.device, self.dtype) for ring in pair) for pair in rows[0].cache.layers]
+        rings = [
+            tuple(as_tensor(ring[real], self.device, self.dtype) for ring in pair) for pair in rows[0].cache.layers
+        ]
         previous, last_action = (as_tensor(each, self.device) for each in (rows[0].previous, rows[0].previous_action))
         frame = torch.tensor(np.asarray(rows[0].frame[:1], np.int64), device=self.device)
         first_noise = [as_tensor(noise_like(next_keys(rows.keys)[0], rows[0].previous), self.device)]

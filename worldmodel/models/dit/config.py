@@ -5,8 +5,11 @@ import dataclasses
 import jax
 from flax import nnx
 
+from parallel.cost import Work
+from parallel.sequence import Seq
 from worldmodel.errors import UserError, require_positive
 from worldmodel.layers.rotary import TIME_PERIOD
+from worldmodel.models.dit.network import Grid
 from worldmodel.models.family import Family
 from worldmodel.spec import Spec
 
@@ -86,3 +89,27 @@ class DiTConfig:
         from worldmodel.models.dit.diffusion import DiT
 
         return DiT(self, spec, latent.shape, rngs)
+
+    def work(self, latent: jax.ShapeDtypeStruct, seq: Seq, steps: int, value_bytes: int) -> Work:
+        tokens, size, group = (
+            Grid(latent.shape, self.patch).tokens,
+            self.width // self.heads,
+            self.heads // self.kv_heads,
+        )
+        share, own, visits = seq.share_size(tokens), seq.own_heads(self.kv_heads), steps * self.layers
+        weights = self.width * ((2 + 2 * self.mlp_ratio) * self.width + 2 * self.kv_heads * size)
+        cached = sum(map(self.looks_back, range(self.layers)))
+        keys = tokens * (self.layers + self.window * cached) // self.layers
+        cache = 2 * cached * own * (self.window + 1) * tokens * size * value_bytes
+        every_token = seq.size * share * own * size * value_bytes
+        if by_head := seq.splits_heads(self.kv_heads):
+            sent = ("all-to-all", (group + 2) * every_token, visits), ("all-to-all", group * every_token, visits)
+        else:
+            sent = (("all-gather", 2 * every_token, visits),)
+        return Work(
+            flops=2 * visits * share * weights,
+            moved_bytes=visits * weights * value_bytes + steps * cache,
+            state_bytes=cache,
+            attention=(visits * own * group * share * (seq.size if by_head else 1), keys, size),
+            collectives=sent,
+        )

@@ -126,10 +126,12 @@ class DiT(nnx.Module):
         noise = self.network.grid.split(noise_like(keys, previous), seq)
         actions = jnp.stack([state.previous_action, action], axis=1)[:, None]
         inputs = Inputs(noise, previous, actions, zero, zero, zero, state.frame[:, None])
-        outputs = self.network(inputs, state.cache, seq)
+        signals = zero + jnp.array([self.signal_at(step, steps) for step in range(steps)])
+        modulations = jnp.split(self.network.modulate(inputs._replace(signal=signals)), steps, axis=1)
+        outputs = self.network(inputs, state.cache, seq, modulations[0])
         for step in range(1, steps):
-            inputs = _denoised(inputs, outputs.clean, zero + self.signal_at(step, steps))
-            outputs = self.network(inputs, outputs.cache, seq)
+            inputs = _denoised(inputs, outputs.clean, signals[:, step, None])
+            outputs = self.network(inputs, outputs.cache, seq, modulations[step])
         latent = self._settle(outputs, previous, seq)[:, 0]
         # The last pass fills the cache, which saves a pass over the finished frame.
         return State(outputs.cache.keeping_newest(), latent, action, state.frame + 1), latent

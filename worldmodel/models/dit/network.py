@@ -32,6 +32,7 @@ Patches = Float[Array, "worlds frames share cells channels"]
 Whole = Float[Array, "worlds frames players rows columns channels"]
 # For each cell of a token, how far down, and then how far across, its content was in the previous latent.
 Flow = Float[Array, "worlds frames share 2*cells"]
+Modulation = Float[Array, "worlds frames norms*3*width"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,13 +139,18 @@ class Network(nnx.Module):
         kept = jnp.broadcast_to(jnp.arange(frames.shape[1]), frames.shape) if cache is None else cache.kept[:, None]
         return Surroundings(seq, self.grid.tokens, config.window + 1, (jnp.cos(angles), jnp.sin(angles)), kept)
 
-    def __call__(self, inputs: Inputs, cache: Cache | None, seq: Seq) -> Outputs:
+    def modulate(self, inputs: Inputs) -> Modulation:
+        """`inputs.signal` may hold the levels of several passes over one frame. The weights are then read once."""
+        levels = jnp.stack(jnp.broadcast_arrays(inputs.signal, inputs.context_noise / 2, inputs.step_size), axis=-1)
+        actions = jnp.broadcast_to(inputs.actions, (*inputs.signal.shape, *inputs.actions.shape[2:]))
+        return self.modulation(self.conditioning(actions, levels))
+
+    def __call__(self, inputs: Inputs, cache: Cache | None, seq: Seq, modulation: Modulation | None = None) -> Outputs:
         """Takes one frame and the `cache` of those before it, or a clip from its start and no cache."""
         config, grid = self.config, self.grid
         *tokens, cells, channels = inputs.noisy.shape
         around = self._surroundings(inputs.frames, cache, seq)
-        levels = jnp.stack([inputs.signal, inputs.context_noise / 2, inputs.step_size], axis=-1)
-        modulation = self.modulation(self.conditioning(inputs.actions, levels))
+        modulation = self.modulate(inputs) if modulation is None else modulation
         modulations = iter(jnp.unstack(modulation.reshape(*tokens[:2], -1, 3, config.width), axis=2))
 
         # Pure noise says nothing, so the network isn't made to learn to ignore it.

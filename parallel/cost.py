@@ -1,0 +1,69 @@
+"""What a piece of work costs one TPU device, for the work that the compiler puts no price on."""
+
+import dataclasses
+import math
+
+from parallel.slices import Collective, Device
+
+# These are set so that the price of each kernel, on v5e and v6e, is at least the number of instruction bundles that
+# the compiler schedules for it. docs/kernel_costs.py prints the two side by side.
+KERNEL_START_CYCLES = 1000
+BYTES_A_CYCLE = 1024
+CYCLES_A_TRANSCENDENTAL = 11.5 / 1024
+CYCLES_A_LOGIT, FLASH_MATRIX_SHARE, CYCLES_A_QUERY = 3.4 / 1024, 0.85, 1.5
+
+
+@dataclasses.dataclass
+class Cost:
+    """Seconds, by what the device spends them on. They don't overlap, so they add up."""
+
+    compute: float = 0.0
+    memory: float = 0.0
+    network: float = 0.0
+    wire_bytes: float = 0.0
+    """Sent by one device."""
+
+    @property
+    def seconds(self) -> float:
+        return self.compute + self.memory + self.network
+
+    @property
+    def bound(self) -> str:
+        return max(("compute", "memory", "network"), key=lambda cause: getattr(self, cause))
+
+    def slowed(self, factor: float) -> "Cost":
+        return Cost(factor * self.compute, factor * self.memory, factor * self.network, self.wire_bytes)
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    """One device's share of a stage, padding included, counted from a network's settings with nothing traced."""
+
+    flops: float
+    """Of the matrix products outside attention."""
+    moved_bytes: float
+    """To and from HBM."""
+    state_bytes: float = 0.0
+    attention: tuple[int, int, int] = (0, 0, 1)
+    """Queries, over all heads, layers and passes; the keys that each sees; and the size of a head."""
+    collectives: tuple[tuple[Collective, float, int], ...] = ()
+    """The kind, the bytes that it leaves on each device, and how many there are."""
+
+
+def vector_seconds(device: Device, size: float) -> float:
+    """For `size` bytes to pass through the vector registers."""
+    return size / BYTES_A_CYCLE / device.clock
+
+
+def kernel_seconds(device: Device, flops: float, transcendentals: float, size: float) -> float:
+    """A Pallas kernel, with nothing overlapped, on one of the device's cores."""
+    cycles = KERNEL_START_CYCLES + CYCLES_A_TRANSCENDENTAL * transcendentals
+    return flops * device.cores / device.flops + cycles / device.clock + vector_seconds(device, size)
+
+
+def attention_seconds(device: Device, queries: float, keys: float, head_size: int) -> float:
+    """Splash attention. A head that is narrower than the matrix unit takes as long as one that fills it."""
+    padded = math.ceil(head_size / device.matrix_side) * device.matrix_side
+    cycle = 1 / (device.clock * device.cores)
+    per_logit = max(4 * padded / device.flops / FLASH_MATRIX_SHARE, CYCLES_A_LOGIT * cycle)
+    return queries * (keys * per_logit + CYCLES_A_QUERY * cycle) + KERNEL_START_CYCLES / device.clock

@@ -1,0 +1,80 @@
+"""Compiles the real step for a slice. It does so in a child process, since libtpu reads its settings as it loads."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import Any
+
+import jax
+
+from parallel.cost import Cost
+from parallel.layout import Chips, Layout
+from parallel.slices import Slice
+from parallel.timeline import Timeline
+from worldmodel.engine.model import Blueprint
+from worldmodel.engine.program import Program
+from worldmodel.errors import UserError
+from worldmodel.planning.estimate import Estimate, Job
+
+UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+def require_compiler() -> None:
+    if importlib.util.find_spec("libtpu") is None:
+        raise UserError(
+            "plan needs the TPU compiler, which runs on x86 Linux. Install it with: pip install 'worldmodel[tpu]' "
+            "(in a clone: uv run --extra tpu worldmodel plan ...). With --compile 0 the quick model runs without it."
+        )
+
+
+def compile_layout(job: Job, quick: Estimate, handover: float) -> Estimate:
+    """If the compiler finds that the layout doesn't fit, it gives no schedule, and the `quick` times stand."""
+    request = vars(job) | {"blueprint": job.blueprint.to_json(), "slice": str(job.slice), "layout": str(quick.layout)}
+    environment = os.environ | job.slice.environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-m", __name__]
+    child = subprocess.run(command, input=json.dumps(request), env=environment, capture_output=True, text=True)
+    if child.returncode:
+        cause = child.stderr.strip()[-600:] or f"it was stopped by signal {-child.returncode}, perhaps for memory"
+        raise UserError(f"The TPU compiler failed on {quick.layout} for {job.slice}. Try --kernels none.\n{cause}")
+    answer = json.loads(child.stdout.splitlines()[-1])
+    if "stages" not in answer:
+        return dataclasses.replace(quick, hbm_bytes=max(answer["hbm_bytes"], quick.hbm_bytes), fits=False)
+    stages = {name: Cost(**cost) for name, cost in answer["stages"].items()}
+    stages["decode"].network += handover
+    fits = answer["hbm_bytes"] <= job.slice.device.hbm_bytes
+    return Estimate(quick.layout, stages, answer["hbm_bytes"], fits, is_compiled=True)
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    where, layout = Slice.parse(request["slice"]), Layout.parse(request["layout"])
+    devices = where.described()
+    chips, blueprint = Chips(layout, devices), Blueprint.from_json(request["blueprint"])
+    program = Program(blueprint, chips, request["steps"], request["precision"], request["kernels"])
+    stages, hbm_bytes = {}, 0
+    for name, lowered in program.lowered(layout.data).items():
+        try:
+            compiled: Any = lowered.compile()
+        except jax.errors.JaxRuntimeError as error:
+            if not re.search("out of memory.{0,20}hbm", str(error), re.IGNORECASE):
+                raise
+            sizes = [float(size) * UNITS[unit] for size, unit in re.findall(r"([\d.]+)([KMGT])\b", str(error)[:400])]
+            return {"hbm_bytes": round(max(sizes, default=0))}
+        mesh = (chips.for_space if name == "decode" else chips).mesh
+        numbers = [devices.index(device) for device in mesh.devices.flat]
+        stages |= Timeline(compiled.as_text(), where, numbers, [name] if layout.split else ["advance", "decode"]).stages
+        hbm_bytes = max(hbm_bytes, _held(compiled.memory_analysis()))
+    return {"stages": {name: vars(cost) for name, cost in stages.items()}, "hbm_bytes": hbm_bytes}
+
+
+def _held(memory: Any) -> int:
+    parts = "argument", "output", "temp", "generated_code"
+    # The donated state is both an argument and an output.
+    return sum(getattr(memory, f"{part}_size_in_bytes") for part in parts) - memory.alias_size_in_bytes
+
+
+if __name__ == "__main__":
+    print(json.dumps(_answer(json.load(sys.stdin))))

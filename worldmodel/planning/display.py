@@ -1,0 +1,54 @@
+"""A plan as a table and a chart, for a terminal."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from worldmodel.planning.estimate import Estimate, Job
+
+MAX_ROWS, BAR_WIDTH, PAGE_WIDTH = 24, 48, 160
+
+
+def show(job: Job, ranked: Sequence[Estimate]) -> None:
+    console, rows = Console(width=PAGE_WIDTH, highlight=False, markup=False), ranked[:MAX_ROWS]
+    spec, device = job.blueprint.spec, job.slice.device
+    console.print(
+        f"Estimates, not measurements: {spec.width}x{spec.height} in {job.precision}, {job.steps} pass(es) a frame, on "
+        f"{job.slice}, which has {len(job.slice.places)} device(s) of {device.hbm_bytes / 1e9:.1f} GB."
+    )
+    console.print(_table(rows))
+    console.print(_chart(rows))
+    console.print("\nfps is one world's. HBM is the fullest device's, and wire is what a device sends for a frame.")
+    if not all(each.is_compiled for each in rows):
+        console.print("An analytic row is a rough one. --layout compiles that layout, and --compile N compiles more.")
+    if len(ranked) > len(rows):
+        console.print(f"--json has the other {len(ranked) - len(rows)} layouts.")
+
+
+def _table(rows: Sequence[Estimate]) -> Table:
+    table = Table("layout", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ("fps", "latency\nms", "HBM\nGB", "wire\nMB", "advance ms,\nbound by", "decode ms,\nbound by", "from"):
+        table.add_column(title, justify="right")
+    for row in (each.to_json() for each in rows):
+        table.add_row(
+            row["layout"],
+            f"{row['fps']:.1f}" if row["fits"] else "too big",
+            f"{row['latency_ms']:.2f}",
+            f"{row['hbm_bytes'] / 1e9:.2f}",
+            f"{row['wire_bytes'] / 1e6:.1f}",
+            *(f"{stage['ms']:.2f} {stage['bound']:<7}" for stage in row["stages"].values()),
+            row["estimate"],
+        )
+    return table
+
+
+def _chart(rows: Sequence[Estimate]) -> Table:
+    chart, fitting = Table.grid(padding=(0, 1)), [each for each in rows if each.fits]
+    chart.add_row(" estimated frames a second", "█ compiled  ░ analytic")
+    for each in fitting:
+        bar = ("█" if each.is_compiled else "░") * max(1, round(BAR_WIDTH * each.fps / fitting[0].fps))
+        chart.add_row(f" {each.layout}", Text.assemble((bar, "cyan"), f" {each.fps:.1f}"))
+    return chart

@@ -1,0 +1,112 @@
+"""What is known of one layout, and the quick model that fills it in without compiling."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from parallel.axis import Axis
+from parallel.cost import Cost, Work, attention_seconds
+from parallel.layout import TPU_TILE_ROWS, Layout
+from parallel.sequence import Seq
+from parallel.slices import Slice, bytes_sent
+from worldmodel.engine.model import Blueprint
+
+# Of the peak, for products of a few hundred rows together with the vector work between them.
+MATRIX_SHARE = 0.6
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What is to run, and where."""
+
+    blueprint: Blueprint
+    slice: Slice
+    steps: int
+    precision: str = "bfloat16"
+    kernels: str = "default"
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    layout: Layout
+    stages: dict[str, Cost]
+    """`advance` and `decode`. Under a split layout the second includes the latent's way across."""
+    hbm_bytes: int
+    """On the device that holds most."""
+    fits: bool
+    is_compiled: bool = False
+
+    @property
+    def latency(self) -> float:
+        return sum(stage.seconds for stage in self.stages.values())
+
+    @property
+    def fps(self) -> float:
+        """Of one world. Stages with chips of their own overlap, and the slower sets the pace."""
+        return 1 / (max(stage.seconds for stage in self.stages.values()) if self.layout.split else self.latency)
+
+    def to_json(self) -> dict[str, Any]:
+        wires = [stage.wire_bytes for stage in self.stages.values()]
+        return {
+            "layout": str(self.layout),
+            "fps": self.fps,
+            "latency_ms": 1000 * self.latency,
+            "hbm_bytes": self.hbm_bytes,
+            "fits": self.fits,
+            "wire_bytes": round(max(wires) if self.layout.split else sum(wires)),
+            "worlds": self.layout.data,
+            "estimate": "compiled" if self.is_compiled else "analytic",
+            "stages": {
+                name: {
+                    "ms": 1000 * stage.seconds,
+                    "bound": stage.bound,
+                    **{f"{cause}_ms": 1000 * getattr(stage, cause) for cause in ("compute", "memory", "network")},
+                    "wire_bytes": round(stage.wire_bytes),
+                }
+                for name, stage in self.stages.items()
+            },
+        }
+
+
+class QuickModel:
+    def __init__(self, job: Job) -> None:
+        self._job, outline = job, job.blueprint.outline()
+        self._latent, self._value_bytes = outline.codec.latent, jnp.dtype(job.precision).itemsize
+        self._codec_bytes, self._dynamics_bytes = (
+            self._value_bytes * sum(weight.size for weight in jax.tree.leaves(network)) for network in outline
+        )
+
+    def handover(self, layout: Layout) -> float:
+        """Seconds for the latent to reach the decoder's chips, taken as one send after another."""
+        if not layout.split:
+            return 0.0
+        size, receivers = math.prod(self._latent.shape) * self._latent.dtype.itemsize, range(layout.seq, layout.group)
+        return sum(self._job.slice.seconds("collective-permute", (0, receiver), size) for receiver in receivers)
+
+    def estimate(self, layout: Layout) -> Estimate:
+        job, seq = self._job, Seq(size=layout.seq, exchange=layout.attention, tile=TPU_TILE_ROWS)
+        work, held = job.blueprint.dynamics.work(self._latent, seq, job.steps, self._value_bytes), self._dynamics_bytes
+        if layout.weights == "sharded":
+            work = dataclasses.replace(work, collectives=(*work.collectives, ("all-gather", held, job.steps)))
+            held /= layout.seq
+        first = layout.seq * layout.split
+        decoding = job.blueprint.codec.work(self._latent, Axis(size=layout.space), self._value_bytes)
+        advance, decode = self._cost(work, range(layout.seq)), self._cost(decoding, range(first, first + layout.space))
+        decode.network += self.handover(layout)
+        hbm_bytes = round((max if layout.split else sum)([held + work.state_bytes, self._codec_bytes]))
+        fits = hbm_bytes <= job.slice.device.hbm_bytes
+        return Estimate(layout, {"advance": advance, "decode": decode}, hbm_bytes, fits)
+
+    def _cost(self, work: Work, group: range) -> Cost:
+        where, device = self._job.slice, self._job.slice.device
+        cost = Cost(work.flops / (MATRIX_SHARE * device.flops) + attention_seconds(device, *work.attention))
+        # Weights are fetched ahead, during other work. If they take longer than all of it, that is all that counts.
+        if work.moved_bytes / device.hbm_rate > cost.compute:
+            cost = Cost(memory=work.moved_bytes / device.hbm_rate)
+        for kind, size, count in work.collectives if len(group) > 1 else ():
+            cost.network += count * where.seconds(kind, group[:2] if kind == "collective-permute" else group, size)
+            cost.wire_bytes += count * bytes_sent(kind, len(group), size)
+        return cost
