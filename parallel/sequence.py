@@ -5,7 +5,6 @@ import math
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float
 
@@ -41,12 +40,9 @@ class Seq(Axis):
         """One all-to-all. Each part has one chip's heads side by side, which a TPU stores without padding."""
         return self._traded(parts).swapaxes(0, 1).reshape(parts.shape[1], -1, parts.shape[3])
 
-    def to_tokens(self, heads: Float[Array, "frames own chips*share size"]) -> Float[Array, "frames share all*size"]:
-        """The way back, in one more all-to-all. The padding heads come last."""
-        # A TPU takes three times as long over the transpose that says the same.
-        joined = jnp.concatenate(jnp.unstack(heads, axis=1), axis=-1)
-        received = self._traded(joined.reshape(len(joined), self.size, -1, joined.shape[-1]).swapaxes(0, 1))
-        return received.transpose(1, 2, 0, 3).reshape(*received.shape[1:3], -1)
+    def to_tokens(self, heads: Float[Array, "frames chips*share width"]) -> Float[Array, "chips frames share width"]:
+        """The way back, in one more all-to-all."""
+        return self._traded(heads.reshape(len(heads), self.size, -1, heads.shape[-1]).swapaxes(0, 1))
 
     def _traded(self, parts: Float[Array, "chips frames rows width"]) -> Float[Array, "chips frames rows width"]:
         """Part i goes to chip i. Given any other axis to split, a TPU lays the array out anew, twice."""

@@ -46,8 +46,10 @@ def reference(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Q
 
 
 def on_tpu(queries: Queries, keys: Keys, values: Keys, lengths: Lengths, *, interpret: Any) -> Queries:
-    heads, count = queries.shape[1:3]
-    query_block, key_block = _block(count, MAX_QUERY_BLOCK), _block(keys.shape[2], MAX_KEY_BLOCK)
+    _, heads, count, size = queries.shape
+    # The largest blocks only just fit in VMEM, with heads of 64 in bfloat16.
+    most_queries = MAX_QUERY_BLOCK if size * queries.dtype.itemsize <= 128 else MAX_QUERY_BLOCK // 3
+    query_block, key_block = _block(count, most_queries), _block(keys.shape[2], MAX_KEY_BLOCK)
     queries, keys, values = (
         jnp.pad(array, ((0, 0), (0, 0), (0, -array.shape[2] % block), (0, 0)))
         for array, block in ((queries, query_block), (keys, key_block), (values, key_block))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 from parallel.sequence import Seq
 from worldmodel.kernels.attention import attend, room_for
 from worldmodel.kernels.qk_rotary import qk_rotary
+from worldmodel.kernels.regroup import regroup
 from worldmodel.layers.dense import Dense
 
 # Slots of one frame's tokens each, end to end, and then any padding that the kernels want.
@@ -67,12 +68,10 @@ class Attention(nnx.Module):
         """Takes one frame and its `past`, or a clip from its start and none. Also returns the last frame's rings."""
         seq, worlds = around.seq, len(tokens)
         by_head = seq.splits_heads(self.kv_heads)
-        flat = tokens.reshape(-1, *tokens.shape[2:])
+        projected = self.project(tokens.reshape(-1, *tokens.shape[2:]))
         if by_head:
             own_width = seq.own_heads(self.kv_heads) * (self.group + 2) * self.head_size
-            projected = seq.to_heads(self.project.in_parts(flat, seq.size, own_width))
-        else:
-            projected = self.project(flat)
+            projected = seq.to_heads(regroup(projected[None], seq.size, own_width))
         gain = self.sharpness[...] * self.head_size**-0.5
         queries, keys, values = qk_rotary(projected, *around.turn, gain, self.group)
         if by_head:
@@ -93,8 +92,10 @@ class Attention(nnx.Module):
 
         # Heads that share their keys are laid end to end, as if they were more tokens.
         mixed = attend(queries.reshape(*queries.shape[:2], -1, self.head_size), keys, values, lengths)
-        mixed = mixed.reshape(len(mixed), -1, *queries.shape[-2:])
-        mixed = seq.to_tokens(mixed)[..., : flat.shape[-1]] if by_head else mixed.swapaxes(1, 2).reshape(flat.shape)
+        mixed = mixed.reshape(len(mixed), -1, *queries.shape[-2:]).swapaxes(0, 1)
+        if by_head:
+            mixed = seq.to_tokens(regroup(mixed, 1, len(mixed) * self.head_size)[0])
+        mixed = regroup(mixed, 1, tokens.shape[-1])
         return self.merge(mixed).reshape(tokens.shape), rings
 
 

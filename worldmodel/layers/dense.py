@@ -65,19 +65,7 @@ class Dense(nnx.Module):
         self.is_narrow = narrow
 
     def __call__(self, rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        return self._times(rows, self.weights[...], None if self.bias is None else self.bias[...])
-
-    def in_parts(self, rows: Float[Array, "*rows inputs"], parts: int, size: int) -> Float[Array, "parts *rows size"]:
-        """The outputs, cut up and padded with zeros. A product for each part saves a TPU two copies of the result."""
-
-        def cut(array: Array) -> list[Array]:
-            padding = [(0, 0)] * (array.ndim - 1) + [(0, parts * size - array.shape[-1])]
-            return jnp.split(jnp.pad(array, padding), parts, axis=-1)
-
-        biases = [None] * parts if self.bias is None else cut(self.bias[...])
-        return jnp.stack([self._times(rows, *part) for part in zip(cut(self.weights[...]), biases, strict=True)])
-
-    def _times(self, rows: Array, weights: Array, bias: Array | None) -> Array:
+        weights = self.weights[...]
         flat, wanted = rows.reshape(-1, len(weights)).astype(weights.dtype), jnp.dtype(jnp.float32)
         if weights.dtype == jnp.float32:
             product = flat @ weights
@@ -86,4 +74,4 @@ class Dense(nnx.Module):
             # A CPU's bfloat16 instructions give float32, and XLA uses them only when asked for that.
             product = _narrow_product(flat, weights, jnp.float32 if current_backend().platform == "cpu" else wanted)
         product = product.reshape(*rows.shape[:-1], -1)
-        return (product if bias is None else product + bias).astype(wanted)
+        return (product if self.bias is None else product + self.bias[...]).astype(wanted)
