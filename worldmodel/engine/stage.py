@@ -11,6 +11,9 @@ SMALL_MODEL = 10_000_000
 
 
 def compiler_options(platform: str, weights: int) -> dict[str, Any]:
+    if platform == "tpu":
+        # When it fetches each matrix in four slices, the compiler leaves many of a deep model's unfetched.
+        return {"xla_tpu_sliced_prefetch_max_slices": 0}
     if platform != "cpu":
         return {}
     # YNNPACK's fused convolutions and reductions are slower than XLA's own at any size.
