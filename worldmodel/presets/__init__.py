@@ -75,11 +75,11 @@ _PLATFORM = Screen(256, 256, 60, ("left", "right", "jump"))
 PRESETS = {
     # The bundled model. docs/doom.md has its command, time and scores.
     "doom": Preset(
-        frames=245_760,
-        codec=AutoencoderConfig(encoder_widths=(64,), encoder_blocks=2, crop=32),
-        codec_training=Schedule(8000, 32, learning_rate=4e-3, weight_decay=0.01, precision="bfloat16", save_every=4000),
-        dynamics=DiTConfig(width=256, mlp_ratio=3, condition_width=48, sampling_steps=2, clip_frames=8),
-        dynamics_training=Schedule(30_000, 128, 3e-3, average_decay=0.998, precision="bfloat16", save_every=5000),
+        frames=122_880,
+        codec=AutoencoderConfig(),
+        codec_training=Schedule(steps=4000, batch=8, learning_rate=4e-3, weight_decay=0.01, save_every=1000),
+        dynamics=DiTConfig(),
+        dynamics_training=Schedule(steps=4000, batch=16, learning_rate=5e-3),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(

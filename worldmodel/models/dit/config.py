@@ -35,7 +35,7 @@ class DiTConfig:
     flow_after: int = 2
     """After this many layers the network says how the picture moves, and the rest see the last latent moved so.
     With 0 there is no flow."""
-    sampling_steps: int = 1
+    sampling_steps: int = 2
     """Passes for each frame, unless the player asks for another number."""
     clip_frames: int = 6
     """The length of a training clip."""
