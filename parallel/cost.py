@@ -12,6 +12,9 @@ BYTES_A_CYCLE = 1024
 CYCLES_A_TRANSCENDENTAL = 11.5 / 1024
 CYCLES_A_LOGIT, FLASH_MATRIX_SHARE, CYCLES_A_QUERY = 3.4 / 1024, 0.85, 1.5
 
+# Each is a kind, the bytes that it leaves on each device, and how many there are.
+Collectives = tuple[tuple[Collective, float, int], ...]
+
 
 @dataclasses.dataclass
 class Cost:
@@ -46,8 +49,7 @@ class Work:
     state_bytes: float = 0.0
     attention: tuple[int, int, int] = (0, 0, 1)
     """Queries, over all heads, layers and passes; the keys that each sees; and the size of a head."""
-    collectives: tuple[tuple[Collective, float, int], ...] = ()
-    """The kind, the bytes that it leaves on each device, and how many there are."""
+    collectives: Collectives = ()
 
 
 def vector_seconds(device: Device, size: float) -> float:

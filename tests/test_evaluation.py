@@ -1,3 +1,5 @@
+import dataclasses
+import importlib.util
 import json
 
 import av
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 import toy
 
+import worldmodel as wm
 from worldmodel.cli import main
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.evaluation.scores import score
@@ -73,3 +76,26 @@ def test_every_sampling_pass_is_counted():
     in_blocks = sum(w.size for w in jax.tree.leaves(model.networks.dynamics.network.blocks) if w.ndim == 2)
     tokens = 15
     assert 2 * tokens * in_blocks < (three - one) / 2 < 4 * tokens * in_blocks
+
+
+def test_a_profile_names_the_stages(lamp_run, tmp_path, capsys):
+    main(["bench", str(lamp_run), "--count", "5", "--steps", "1", "--no-plain", "--profile", str(tmp_path)])
+    (trace,) = tmp_path.glob("**/*.xplane.pb")
+    assert all(name in trace.read_bytes() for name in (b"advance/attention", b"advance/mlp", b"/decode/"))
+    assert "xprof --logdir" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs the bench extra")
+@pytest.mark.parametrize("flow_after", [0, 1])
+def test_pytorch_makes_the_same_frame(flow_after):
+    from worldmodel.evaluation.peer.engine import Peer
+
+    spec, codec = wm.Spec(19, 22, 2, 10, ["a"]), toy.AutoencoderConfig(4, 2, (8, 8), (8, 16), 0, 1)
+    model = toy.model(spec, codec, dataclasses.replace(toy.DIT, patch=2, flow_after=flow_after))
+    program = toy.Program(model.blueprint, toy.place(None))
+    engine, action = wm.Engine(model, program), np.ones((2, 2, 1), np.float32)
+    state = engine.reset(worlds=2)
+    for _ in range(4):
+        state, _ = engine.step(state, 0)
+    theirs = Peer(model, program).resume(state, compiled=False)(action)
+    assert np.abs(toy.play(engine, state, [action])[:, 0] - theirs).max() <= 1

@@ -14,6 +14,7 @@ from worldmodel.kernels.attention import attend, room_for
 from worldmodel.kernels.backend import AVAILABLE, NAMES, Backend, use_backend
 from worldmodel.kernels.norm_silu import norm_silu
 from worldmodel.kernels.qk_rotary import qk_rotary
+from worldmodel.kernels.regroup import regroup
 from worldmodel.kernels.residual_block import residual_block
 from worldmodel.kernels.residual_norm import residual_norm
 from worldmodel.kernels.upsample_conv import upsample_conv
@@ -68,6 +69,15 @@ def by_hand_upsample_conv(above, strip, below, weights, vectors):
     return by_hand_norm_silu(by_hand_convolution(doubled, weights) + vectors[0], *vectors[1:])
 
 
+def by_hand_regroup(parts):
+    joined = np.concatenate([*parts, np.zeros((parts.shape[1], 1024))], axis=1)
+    return np.stack(np.split(joined[:, :768], 3, axis=1))
+
+
+def in_three(parts):
+    return regroup(parts, 3, 256)
+
+
 def by_hand_attend(queries, keys, values):
     weights = np.exp(queries @ keys.mT / 8) * (np.arange(keys.shape[2]) < np.array([200, 600])[:, None, None, None])
     return weights @ values / weights.sum(-1, keepdims=True)
@@ -94,6 +104,7 @@ SMALL = [
     (in_pairs, by_hand_qk_rotary, [(2, 5, 3 * 4 * 12), (2, 5, 6), (2, 5, 6), (12,)]),
     (upsample_conv, by_hand_upsample_conv, upsample_shapes(2, 1, 16, 5, 7)),
     (gentle_residual_block, by_hand_residual_block, block_shapes(2, 1, 16, 128)),
+    (in_three, by_hand_regroup, [(2, 5, 400)]),
 ]
 # More than a block, and not a multiple of it.
 LARGE = [
@@ -102,6 +113,7 @@ LARGE = [
     (in_pairs, by_hand_qk_rotary, [(1, 169, 2 * 4 * 64), (1, 169, 32), (1, 169, 32), (64,)]),
     (upsample_conv, by_hand_upsample_conv, upsample_shapes(1, 3, 45, 80, 144)),
     (gentle_residual_block, by_hand_residual_block, block_shapes(1, 3, 21, 128)),
+    (in_three, by_hand_regroup, [(5, 400, 64)]),
 ]
 ATTENTION = (attend_to_some, by_hand_attend, [(2, 2, 70, 64), (2, 2, 600, 64), (2, 2, 600, 64)])
 
@@ -182,7 +194,10 @@ def test_a_kernel_declares_the_bytes_that_its_blocks_move(operation, by_hand, sh
 def test_the_sharded_step_gives_the_same_frames_through_the_kernels(name):
     # Three latent rows, so that on two chips the doubling crosses a halo and meets padding.
     model = toy.model(codec=AutoencoderConfig(4, 2, (8, 8), (8, 128), encoder_blocks=0, decoder_blocks=1))
-    layout, actions = "seq=2,space=2" if jax.device_count() > 1 else None, [toy.SPEC.action(red=1)] * 2
+    layout, actions = (
+        "seq=2,space=2,attention=all-to-all" if jax.device_count() > 1 else None,
+        [toy.SPEC.action(red=1)] * 2,
+    )
     plain, fused = (
         toy.engine(model, where, steps=1, precision="float32", kernels=BACKENDS[each])
         for where, each in ((None, "reference"), (layout, name))

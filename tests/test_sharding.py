@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import toy
 from flax import nnx
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import worldmodel as wm
 from parallel.axis import Axis
-from parallel.layout import WHOLE, Layout
+from parallel.layout import TPU_TILE_ROWS, WHOLE, Layout
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.engine.engine import place
 from worldmodel.engine.model import Model
@@ -26,6 +26,7 @@ from worldmodel.engine.program import Program
         (" Space = 2, data=3, seq=4,", Layout(3, 4, 2), 12),
         ("space=5", Layout(1, 1, 5), 5),
         ("seq=5+space=3", Layout(1, 5, 3, split=True), 8),
+        ("seq=2,attention=All_To_All,weights=sharded", Layout(1, 2, attention="all-to-all", weights="sharded"), 2),
         ("space=1 + seq=2, data=3", Layout(3, 2, 1, split=True), 9),
     ],
 )
@@ -43,6 +44,7 @@ def test_layouts_are_read(text, layout, devices):
         ("seq=2,seq=2", "twice"),
         ("seq=2,space=3", "one must divide the other"),
         ("data=2+seq=3", "between seq and space alone"),
+        ("seq=2,attention=ring", "gather or all-to-all"),
         ("seq=3+", "between seq and space alone"),
         ("seq=5+space=5", "needs 10 devices"),
         ("data=4,seq=4", "needs 16 devices, and there are 9.*--devices 16"),
@@ -91,6 +93,47 @@ def test_nothing_needs_to_divide(awkward, layout):
     assert np.abs(toy.play(engine, engine.reset(*context), actions) - expected).max() <= 1
 
 
+@st.composite
+def layouts(draw):
+    data, split = draw(st.integers(1, 2)), draw(st.booleans())
+    chips = 9 // data
+    seq = draw(st.integers(2, chips - split))
+    space = draw(st.integers(1, chips - seq) if split else st.sampled_from([1, seq]))
+    choices = st.sampled_from(["gather", "all-to-all"]), st.sampled_from(["replicated", "sharded"])
+    return Layout(data, seq, space, split, *map(draw, choices))
+
+
+@settings(max_examples=6)
+@given(layout=layouts(), height=st.integers(5, 30), width=st.integers(5, 30), kv_heads=st.integers(1, 5))
+@example(Layout(1, 3, 3, False, "all-to-all", "sharded"), 19, 27, 5)
+@example(Layout(2, 3, 1, True, "gather", "sharded"), 19, 27, 2)
+def test_any_layout_of_any_size_gives_one_devices_frames(layout, height, width, kv_heads):
+    dit = dataclasses.replace(toy.DIT, width=16 * kv_heads, heads=2 * kv_heads, kv_heads=kv_heads, sampling_steps=1)
+    model, rng = toy.model(wm.Spec(height, width, 1, 10, ["a"]), dynamics=dit), np.random.default_rng(0)
+    context, actions = rng.integers(0, 256, (1, 2, 1, height, width, 3), np.uint8), rng.random((4, 1))
+    one, many = toy.engine(model), toy.engine(model, str(layout))
+    assert np.abs(toy.play(many, many.reset(context), actions) - toy.play(one, one.reset(context), actions)).max() <= 1
+
+
+def test_shares_of_whole_tiles_give_the_same_frames(awkward):
+    model, context, actions, _, expected = awkward
+    chips = place("seq=3,attention=all-to-all")
+    chips.seq = dataclasses.replace(chips.seq, tile=TPU_TILE_ROWS)
+    engine = wm.Engine(model, Program(model.blueprint, chips))
+    assert np.abs(toy.play(engine, engine.reset(*context), actions) - expected).max() <= 1
+
+
+def test_sharded_weights_and_a_cache_split_by_head_take_less_of_each_chip():
+    model = toy.model(dynamics=dataclasses.replace(toy.DIT, width=32, heads=4, kv_heads=4))
+
+    def held(layout):
+        weights, state, _ = Program(model.blueprint, place(layout)).shapes(1)
+        parts = [each for each in weights.dynamics if each.ndim == 2], jax.tree.leaves(state.rows.dynamics.cache.layers)
+        return np.array([sum(np.prod(each.sharding.shard_shape(each.shape)) for each in part) for part in parts])
+
+    np.testing.assert_allclose(held("seq=4,weights=sharded") / held("seq=4,attention=gather"), 0.25, atol=0.01)
+
+
 def test_a_split_layout_keeps_each_network_on_its_own_chips():
     model = toy.model()
     program = Program(model.blueprint, place("data=2,seq=2+space=1"))
@@ -107,7 +150,7 @@ def test_a_split_layout_keeps_each_network_on_its_own_chips():
 def test_a_state_moves_to_another_layout(awkward):
     model, context, actions, engine, expected = awkward
     state, _ = engine.step(engine.reset(*context), actions[0])
-    moved = toy.play(toy.engine(model, "data=2,seq=2,space=2"), jax.device_get(state), actions[1:])
+    moved = toy.play(toy.engine(model, "data=2,seq=2,space=2,attention=all-to-all"), jax.device_get(state), actions[1:])
     assert np.abs(moved - expected[:, 1:]).max() <= 1
 
 

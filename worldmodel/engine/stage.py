@@ -18,7 +18,15 @@ def compiler_options(platform: str, weights: int) -> dict[str, Any]:
         return {}
     # YNNPACK's fused convolutions and reductions are slower than XLA's own at any size.
     handed_over = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if weights >= SMALL_MODEL else ""
-    return {"xla_cpu_experimental_ynn_fusion_type": handed_over}
+    return {
+        "xla_cpu_experimental_ynn_fusion_type": handed_over,
+        # That pass makes each norm three operations. It is for sums far longer than ours.
+        "xla_disable_hlo_passes": "tree_reduction_rewriter",
+        "xla_cpu_prefer_vector_width": 512,
+        # Sums may be reordered, which lets them be vectorised. Every other liberty is refused.
+        "xla_cpu_enable_fast_math": True,
+        **{f"xla_cpu_fast_math_honor_{each}": True for each in ("nans", "infs", "division", "functions")},
+    }
 
 
 class Stage:

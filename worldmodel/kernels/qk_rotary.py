@@ -27,14 +27,20 @@ def qk_rotary(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, group:
 
 def reference(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, *, group: int) -> Heads:
     heads = projected.reshape(*projected.shape[:2], -1, group + 2, len(gain)).transpose(0, 2, 3, 1, 4)
-    cosine, sine = cosine[:, None, None], sine[:, None, None]
-    queries = _turned(unit_rms(heads[:, :, :group]) * gain, cosine, sine, axis=-1)
-    keys = _turned(unit_rms(heads[:, :, group : group + 1]), cosine, sine, axis=-1)
-    return queries.astype(heads.dtype), keys[:, :, 0].astype(heads.dtype), heads[:, :, group + 1]
+    from_first, from_second = (jnp.stack(pair, -2)[:, None, None] for pair in ((cosine, sine), (-sine, cosine)))
+
+    def turned(values: Array) -> Array:
+        # By broadcasting, since a CPU doesn't vectorise a concatenation of the two halves.
+        first, second = jnp.split(values.reshape(*values.shape[:-1], 2, -1), 2, axis=-2)
+        return (first * from_first + second * from_second).reshape(values.shape).astype(heads.dtype)
+
+    queries, keys = turned(unit_rms(heads[:, :, :group]) * gain), turned(unit_rms(heads[:, :, group : group + 1]))
+    return queries, keys[:, :, 0], heads[:, :, group + 1]
 
 
-def _turned(heads: Array, cosine: Array, sine: Array, axis: int) -> Array:
-    return jnp.concatenate(_turned_halves(*jnp.split(heads, 2, axis), cosine, sine), axis)
+def _turned_by_lane(heads: Array, cosine: Array, sine: Array) -> Array:
+    first, second = jnp.split(heads, 2, axis=-2)
+    return jnp.concatenate(_turned_halves(first, second, cosine, sine), axis=-2)
 
 
 def _turned_halves(first: Array, second: Array, cosine: Array, sine: Array) -> tuple[Array, Array]:
@@ -49,8 +55,8 @@ def on_tpu(projected: Projected, cosine: Turn, sine: Turn, gain: Gain, *, group:
     def body(projected_ref: Any, cosine_ref: Any, sine_ref: Any, gain_ref: Any, *result_refs: Any) -> None:
         heads = projected_ref[...].astype(jnp.float32).T.reshape(kv_heads, group + 2, size, lanes)
         turn = cosine_ref[...], sine_ref[...]
-        queries = _turned(unit_rms(heads[:, :group], axis=-2) * gain_ref[...], *turn, axis=-2)
-        keys = _turned(unit_rms(heads[:, group], axis=-2), *turn, axis=-2)
+        queries = _turned_by_lane(unit_rms(heads[:, :group], axis=-2) * gain_ref[...], *turn)
+        keys = _turned_by_lane(unit_rms(heads[:, group], axis=-2), *turn)
         for ref, result in zip(result_refs, (queries, keys, heads[:, group + 1]), strict=True):
             ref[...] = result.astype(ref.dtype)
 

@@ -24,7 +24,11 @@ def regroup(parts: Parts, count: int, width: int) -> Parts:
 
 
 def reference(parts: Parts, *, count: int, width: int) -> Parts:
-    return _fitted(parts.swapaxes(0, 1).reshape(parts.shape[1], -1), count * width).reshape(-1, count, width).swapaxes(0, 1)
+    return (
+        _fitted(parts.swapaxes(0, 1).reshape(parts.shape[1], -1), count * width)
+        .reshape(-1, count, width)
+        .swapaxes(0, 1)
+    )
 
 
 def _fitted(joined: Array, width: int) -> Array:

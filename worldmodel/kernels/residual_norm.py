@@ -24,8 +24,8 @@ def residual_norm(stream: Tokens, update: Tokens, modulation: Modulation) -> tup
 
 
 def reference(stream: Tokens, update: Tokens, modulation: Modulation) -> tuple[Tokens, Tokens]:
-    modulation = modulation.astype(jnp.float32)
-    total, normed = _chain(stream, update, *(modulation[..., row : row + 1, :] for row in range(3)))
+    gate, scale, shift = (modulation[..., row : row + 1, :].astype(jnp.float32) for row in range(3))
+    total, normed = _chain(stream, update, gate, scale, shift)
     return total.astype(stream.dtype), normed.astype(update.dtype)
 
 

@@ -72,6 +72,8 @@ class Dense(nnx.Module):
         else:
             wanted = weights.dtype if self.is_narrow else wanted
             # A CPU's bfloat16 instructions give float32, and XLA uses them only when asked for that.
-            product = _narrow_product(flat, weights, jnp.float32 if current_backend().platform == "cpu" else wanted)
-        product = product.reshape(*rows.shape[:-1], -1)
+            product: Any = _narrow_product(
+                flat, weights, jnp.float32 if current_backend().platform == "cpu" else wanted
+            )
+        product = jnp.reshape(product, (*rows.shape[:-1], -1))
         return (product if self.bias is None else product + self.bias[...]).astype(wanted)

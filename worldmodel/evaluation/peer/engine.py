@@ -60,7 +60,7 @@ class Peer:
             nonlocal previous, last_action, frame
             newest = as_tensor(action, self.device)
             noisy = self.network.split(first_noise.pop() if first_noise else torch.randn_like(previous))
-            given = previous, torch.stack([last_action, newest], dim=1), frame, rings
+            given: Any = previous, torch.stack([last_action, newest], dim=1), frame, rings
             clean, stillness = one_pass(noisy, self.signals[0], *given)
             for before, signal in zip(self.signals[:-1], self.signals[1:], strict=True):
                 noisy = torch.lerp(noisy, clean, (signal - before) / (1 - before))

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 from flax import nnx
 
-from parallel.cost import Work
+from parallel.cost import Collectives, Work
 from parallel.sequence import Seq
 from worldmodel.errors import UserError, require_positive
 from worldmodel.layers.rotary import TIME_PERIOD
@@ -102,6 +102,7 @@ class DiTConfig:
         keys = tokens * (self.layers + self.window * cached) // self.layers
         cache = 2 * cached * own * (self.window + 1) * tokens * size * value_bytes
         every_token = seq.size * share * own * size * value_bytes
+        sent: Collectives
         if by_head := seq.splits_heads(self.kv_heads):
             sent = ("all-to-all", (group + 2) * every_token, visits), ("all-to-all", group * every_token, visits)
         else:

@@ -1,0 +1,124 @@
+import dataclasses
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+
+import worldmodel as wm
+from parallel.slices import Slice
+from worldmodel.cli import main
+from worldmodel.evaluation.bench import flops_per_frame
+from worldmodel.kernels.backend import NAMES
+from worldmodel.planning import search
+from worldmodel.planning.estimate import Job
+from worldmodel.presets import PRESETS
+
+needs_compiler = pytest.mark.skipif(importlib.util.find_spec("libtpu") is None, reason="needs the tpu extra")
+RACE = Job(PRESETS["race-720"].blueprint, Slice.parse("v5e:2x4"), steps=2)
+# One layer, with a level of the decoder that the block's kernel takes and one that it leaves.
+SMALL = "mid --dynamics.layers 1 --steps 1 --codec.patch 4 --codec.encoder-widths 8 8 --codec.decoder-widths 16 128"
+
+
+def rows(capsys, arguments):
+    main(["plan", "--json", *arguments.split()])
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "tokens", "layers", "width", "heads"),
+    [("race-720", (720, 480), 1350, 30, 1920, 30), ("platform-256", (256, 256), 256, 12, 768, 12)],
+)
+def test_the_full_size_presets_are_the_published_shapes(name, size, tokens, layers, width, heads):
+    blueprint = PRESETS[name].blueprint
+    dit, network = blueprint.dynamics, blueprint.outline().dynamics.network
+    assert (blueprint.spec.width, blueprint.spec.height) == size
+    assert (network.grid.tokens, dit.layers, dit.width, dit.heads) == (tokens, layers, width, heads)
+    assert (dit.window, dit.sampling_steps, blueprint.codec.factor) == (4, 2, 8)
+    assert all(block.attention.looks_back for block in network.blocks)
+
+
+def test_every_split_is_ranked_and_none_beats_the_roofline(capsys):
+    found = rows(capsys, "race-720 --topology v5e:2x4 --compile 0")
+    assert {f"seq={seq}+space={8 - seq}" for seq in range(1, 8)} <= {row["layout"].split(",")[0] for row in found}
+    assert [row["fps"] for row in found] == sorted((row["fps"] for row in found), reverse=True)
+    flops = flops_per_frame(RACE.blueprint, 2)
+    for row in found:
+        times = [stage["ms"] for stage in row["stages"].values()]
+        assert row["latency_ms"] == pytest.approx(sum(times))
+        assert 1000 / row["fps"] == pytest.approx(max(times) if "+" in row["layout"] else sum(times))
+        assert row["fps"] * row["worlds"] * flops < 8 * 197e12
+        assert (row["estimate"], row["fits"]) == ("analytic", True)
+
+
+def test_the_table_and_the_chart_say_that_they_are_estimates(capsys):
+    main(["plan", "platform-256", "--topology", "7x:4x4x4", "--compile", "0"])
+    output = capsys.readouterr().out
+    assert all(words in output for words in ("Estimates, not measurements", "estimated frames", "░░░", "--json has"))
+
+
+def test_a_layout_that_does_not_fit_names_one_that_does():
+    huge = "plan race-720 --dynamics.width 5760 --topology v5e:2x4 --layout seq=8 --compile 0"
+    with pytest.raises(SystemExit, match=r"doesn't fit: it needs 2\d\.\d GB.*16\.9 GB.*weights=sharded should"):
+        main(huge.split())
+
+
+def test_a_missing_compiler_gives_the_line_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "libtpu", None)
+    with pytest.raises(wm.UserError, match=r"pip install 'worldmodel\[tpu\]'"):
+        search.plan(RACE, compiles=1)
+
+
+def test_compiling_goes_on_until_the_best_layout_is_a_compiled_one(monkeypatch):
+    def compiler(job, quick, handover):
+        # The quick model's favourite turns out not to fit, and its second choice to be slow.
+        stages = {name: cost.slowed(1.5 if quick.layout.seq == 8 else 1) for name, cost in quick.stages.items()}
+        fits = str(quick.layout) != "seq=8,space=8"
+        return dataclasses.replace(quick, stages=stages, fits=fits, is_compiled=fits)
+
+    monkeypatch.setattr(search, "compile_layout", compiler)
+    monkeypatch.setattr(search, "require_compiler", lambda: None)
+    ranked = search.plan(RACE, compiles=1)
+    assert ranked[0].is_compiled
+    assert str(ranked[-1].layout) == "seq=8,space=8"
+
+
+@needs_compiler
+def test_plan_compiles_the_real_step_and_leaves_this_process_alone(capsys):
+    before = dict(os.environ)
+    (row,) = rows(capsys, f"{SMALL} --topology v6e:2x2 --layout seq=3+space=1,weights=sharded")
+    assert (row["estimate"], row["fits"]) == ("compiled", True)
+    assert row["stages"]["advance"]["network_ms"] > 0
+    # Two thirds of a layer's matrices come over the wire, and a third are held.
+    matrices = 2 * 12 * 512**2
+    assert matrices * 2 / 3 < row["wire_bytes"] < 3 * matrices
+    assert row["hbm_bytes"] > matrices / 3
+    assert (dict(os.environ), jax.default_backend()) == (before, "cpu")
+
+
+COMPILE = """
+import dataclasses
+from parallel.layout import Chips, Layout
+from parallel.slices import Slice
+from worldmodel.engine.program import Program
+from worldmodel.presets import PRESETS
+
+preset, where = PRESETS["mid"], Slice.parse("v5e:2x4")
+codec = dataclasses.replace(preset.codec, patch=4, encoder_widths=(8, 8), decoder_widths=(16, 128))
+small = dataclasses.replace(preset, codec=codec, dynamics=dataclasses.replace(preset.dynamics, layers=1))
+assert [tuple(device.coords) for device in where.described()] == where.places
+program = Program(small.blueprint, Chips(Layout(seq=8, space=8), where.described()), steps=1)
+print(program.lowered(1)["step"].compile().as_text())
+"""
+
+
+@needs_compiler
+def test_a_small_step_compiles_for_a_tpu_with_every_kernel():
+    environment = os.environ | RACE.slice.environment()
+    child = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr[-3000:]
+    calls = " ".join(line.split()[0] for line in child.stdout.splitlines() if "tpu_custom_call" in line)
+    assert [name for name in NAMES if name.replace("attention", "splash") not in calls] == []
