@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 from parallel.cost import Cost, attention_seconds, kernel_seconds, vector_seconds
 from parallel.hlo import ENTRY, Buffer, Instruction, read_program
-from parallel.slices import Collective, Slice, bytes_sent
+from parallel.slices import Collective, Device, Slice, bytes_sent
 
 # These only name memory that is already there.
 FREE = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element", "partition-id", "opt-barrier", "after-all")
@@ -24,8 +24,6 @@ class Timeline:
     def __init__(self, text: str, where: Slice, devices: Sequence[int], stages: Sequence[str]) -> None:
         self._program, self._slice, self._device, self._devices = read_program(text), where, where.device, devices
         self.stages = {name: Cost() for name in stages}
-        self.hbm_bytes = 0.0
-        """Read and written, by one device."""
         self._stage, self._now, self._links_free_at = self.stages[stages[0]], 0.0, 0.0
         self._copies: collections.OrderedDict[str, float] = collections.OrderedDict()
         self._arrivals: dict[str, float] = {}
@@ -68,7 +66,6 @@ class Timeline:
             size = min(buffer.size for buffer in instruction.results[:2])
             moved = size * sum(buffer.in_hbm for buffer in instruction.results[:2])
             self._copies[name] = moved / self._device.hbm_rate
-            self.hbm_bytes += moved
         else:
             self._compute(instruction)
 
@@ -78,13 +75,8 @@ class Timeline:
     def _compute(self, instruction: Instruction) -> None:
         device, buffers = self._device, self._touched(instruction)
         moved, touched = _total(buffer for buffer in buffers if buffer.in_hbm), _total(buffers)
-        if instruction.name.startswith("splash_"):
-            queries = instruction.results[-1]
-            keys = max(max(buffer.shape[-2:]) for buffer in instruction.operands if buffer.shape)
-            seconds = attention_seconds(device, math.prod(queries.shape[:-1]), keys, queries.shape[-1])
-        elif "tpu_custom_call" in instruction.attributes:
-            counts = (instruction.number(key) for key in ("flops", "transcendentals", "bytes_accessed"))
-            seconds = kernel_seconds(device, *counts)
+        if "tpu_custom_call" in instruction.attributes:
+            seconds = kernel_price(device, instruction)
         elif cycles := instruction.number("estimated_cycles"):
             seconds = cycles / device.clock
             # A fusion may read only part of an operand, and the compiler's figure allows for that.
@@ -92,7 +84,6 @@ class Timeline:
         else:
             seconds = vector_seconds(device, touched)
         waiting = moved / device.hbm_rate
-        self.hbm_bytes += moved
         self._spend("memory" if waiting > 0.75 * seconds else "compute", max(seconds, waiting), waiting)
 
     def _touched(self, instruction: Instruction) -> list[Buffer]:
@@ -132,6 +123,17 @@ class Timeline:
             self._copies[name], spare = left - spare, spare - left
             if spare >= 0:
                 del self._copies[name]
+
+
+def kernel_price(device: Device, call: Instruction) -> float:
+    """Seconds for a Pallas kernel, by the counts that it declares. Splash declares none, and goes by its shapes."""
+    if "tpu_custom_call" not in call.attributes:
+        return 0.0
+    if call.name.startswith("splash_"):
+        *queries, head_size = call.results[-1].shape
+        # Its last operand says which of the keys are in use.
+        return attention_seconds(device, math.prod(queries), call.operands[-1].shape[-1], head_size)
+    return kernel_seconds(device, *(call.number(key) for key in ("flops", "transcendentals", "bytes_accessed")))
 
 
 def _total(buffers: Iterable[Buffer]) -> int:

@@ -52,7 +52,7 @@ class Peer:
         previous, last_action = (as_tensor(each, self.device) for each in (rows[0].previous, rows[0].previous_action))
         frame = torch.tensor(np.asarray(rows[0].frame[:1], np.int64), device=self.device)
         first_noise = [as_tensor(noise_like(next_keys(rows.keys)[0], rows[0].previous), self.device)]
-        parts = self.network.__call__, self.finish
+        parts: Any = self.network.__call__, self.finish
         one_pass, finish = (torch.compile(part, fullgraph=True, dynamic=False) for part in parts) if compiled else parts
 
         @torch.no_grad()
