@@ -17,6 +17,7 @@ from worldmodel.cli import COMMANDS, main
         ("train tiny --steps 0", "steps must be above zero"),
         ("train tiny --layout data=3", "multiple of 3"),
         ("train tiny --layout seq=1+space=1", "is for playing"),
+        ("train tiny --layout seq=2,weights=sharded", "is for playing"),
         ("eval doom --data nowhere", "no episode store at nowhere"),
         ("record quake out", "no game called 'quake'"),
         ("record doom out --level e1m1", "no level 'e1m1'.*courtyard"),

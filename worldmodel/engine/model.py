@@ -1,21 +1,19 @@
 """A playable model: a codec, a world model and some starting frames, and the folder that holds them."""
 
 import dataclasses
-import hashlib
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
 from etils import epath
 from flax import nnx
 from jaxtyping import UInt8
 
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.protocol import Codec, CodecConfig
+from worldmodel.engine.weights_file import filled, named_weights, packed, read_arrays
 from worldmodel.errors import UserError
 from worldmodel.files import read_header, write_header, write_whole
 from worldmodel.models.dit.config import DiTConfig
@@ -90,8 +88,7 @@ class Model:
         arrays = {name: np.asarray(weight, np.float16) for name, weight in named_weights(self.networks).items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise UserError("The weights are not finite, so training has diverged. Train with a lower learning rate.")
-        content = safetensors.numpy.save(arrays | {"starts": np.ascontiguousarray(self.starts)})
-        digest = hashlib.sha256(content).hexdigest()
+        content, digest = packed(arrays | {"starts": np.ascontiguousarray(self.starts)})
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(_weights_file(folder, digest), content)
         fields = {**self.blueprint.to_json(), "trained_on": dict(self.trained_on), "sha256": digest}
@@ -105,26 +102,10 @@ class Model:
         """`name` is a bundled model, a run folder or a model folder."""
         folder = _find(name)
         with read_header(folder / HEADER, FORMAT_VERSION, WAY_OUT) as header:
-            blueprint, file = Blueprint.from_json(header), _weights_file(folder, header["sha256"])
-            content = file.read_bytes() if file.exists() else b""
-            if hashlib.sha256(content).hexdigest() != header["sha256"]:
-                raise UserError(f"{file} is damaged or missing: it doesn't match its checksum. {WAY_OUT}")
-            arrays = safetensors.numpy.load(content)
-            outline = blueprint.outline()
-            wanted = named_weights(outline)
-            shapes = {name: array.shape for name, array in arrays.items() if name != "starts"}
-            if shapes != {name: weight.shape for name, weight in wanted.items()}:
-                raise ValueError("it doesn't describe the weights beside it")
-            weights = [jnp.asarray(arrays[name].astype(np.float32)) for name in wanted]
-            return cls(
-                blueprint, jax.tree.structure(outline).unflatten(weights), arrays["starts"], header["trained_on"]
-            )
-
-
-def named_weights(networks: Any) -> dict[str, Any]:
-    """Each array by its dotted path, in the tree's own order."""
-    paths = jax.tree.leaves_with_path(networks, is_leaf=lambda node: isinstance(node, nnx.Variable))
-    return {jax.tree_util.keystr(path, simple=True, separator="."): jax.tree.leaves(leaf)[0] for path, leaf in paths}
+            blueprint, digest = Blueprint.from_json(header), header["sha256"]
+            arrays = read_arrays(_weights_file(folder, digest), digest, WAY_OUT)
+            starts = arrays.pop("starts")
+            return cls(blueprint, filled(blueprint.outline(), arrays), starts, header["trained_on"])
 
 
 def bundled_names() -> list[str]:

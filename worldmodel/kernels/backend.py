@@ -14,8 +14,8 @@ from worldmodel.errors import UserError
 
 NAMES = ("attention", "norm_silu", "qk_rotary", "regroup", "residual_block", "residual_norm", "upsample_conv")
 AVAILABLE = {"tpu": NAMES, "gpu": tuple(name for name in NAMES if name not in ("regroup", "residual_block"))}
-# Only those that beat XLA's own fusion. docs/speed.md has the evidence.
-DEFAULTS = {"tpu": NAMES, "gpu": ("attention",)}
+# Only those that are known to beat XLA's own fusion. docs/kernels.md has the evidence.
+DEFAULTS = {"tpu": NAMES, "gpu": ()}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,16 +1,14 @@
 """What makes a folder one run and no other: its header, and the codec that its world model is built on."""
 
-import hashlib
 from typing import Any
 
-import jax
 import numpy as np
-import safetensors.numpy
 from etils import epath
 
 from worldmodel.codecs.protocol import Codec
 from worldmodel.data.store import Episodes
-from worldmodel.engine.model import Blueprint, named_weights
+from worldmodel.engine.model import Blueprint
+from worldmodel.engine.weights_file import filled, named_weights, packed, read_arrays
 from worldmodel.errors import UserError
 from worldmodel.files import read_header, require_unused, write_header, write_whole
 
@@ -64,20 +62,14 @@ def has_codec(run: epath.Path) -> bool:
 
 
 def keep_codec(run: epath.Path, codec: Codec, steps: int) -> None:
-    content = safetensors.numpy.save({name: np.asarray(weight) for name, weight in named_weights(codec).items()})
+    content, digest = packed({name: np.asarray(weight) for name, weight in named_weights(codec).items()})
     write_whole(run / CODEC_WEIGHTS, content)
-    write_header(run / CODEC_HEADER, FORMAT_VERSION, {"steps": steps, "sha256": hashlib.sha256(content).hexdigest()})
+    write_header(run / CODEC_HEADER, FORMAT_VERSION, {"steps": steps, "sha256": digest})
 
 
 def kept_codec(run: epath.Path, like: Codec) -> tuple[Codec, int]:
     """The run's codec, and the steps that it was trained for."""
-    for name in (CODEC_HEADER, CODEC_WEIGHTS):
-        if not (run / name).exists():
-            raise UserError(f"{run / name} is missing. {WAY_OUT}")
+    if not (run / CODEC_HEADER).exists():
+        raise UserError(f"{run / CODEC_HEADER} is missing. {WAY_OUT}")
     with read_header(run / CODEC_HEADER, FORMAT_VERSION, WAY_OUT) as header:
-        content = (run / CODEC_WEIGHTS).read_bytes()
-        if hashlib.sha256(content).hexdigest() != header["sha256"]:
-            raise UserError(f"{run / CODEC_WEIGHTS} is damaged: it doesn't match its checksum. {WAY_OUT}")
-        arrays = safetensors.numpy.load(content)
-        weights = [jax.numpy.asarray(arrays[name]) for name in named_weights(like)]
-        return jax.tree.structure(like).unflatten(weights), int(header["steps"])
+        return filled(like, read_arrays(run / CODEC_WEIGHTS, header["sha256"], WAY_OUT)), int(header["steps"])

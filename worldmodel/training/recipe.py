@@ -35,6 +35,8 @@ class Recipe:
     def require_fit(self, chips: Chips) -> None:
         if chips.layout.split:
             raise UserError("A layout with + is for playing. Training runs one network at a time: use data and seq.")
+        if chips.layout.weights == "sharded":
+            raise UserError("weights=sharded is for playing. Training keeps the weights whole: leave it out.")
         for stage, schedule in (("codec", self.codec_training), ("dynamics", self.dynamics_training)):
             if schedule.batch % chips.data.size:
                 raise UserError(
