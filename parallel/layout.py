@@ -94,6 +94,23 @@ def _read_term(term: str) -> tuple[str, int | str]:
     return name, int(value)
 
 
+def _in_order(devices: Sequence[Any], layout: Layout) -> list[Any]:
+    """The first so many, unless a mesh would then be a box that doesn't tile its slice, such as 2×3 chips of 2×4.
+
+    The TPU compiler takes any box for a slice of its own, and fails on such a one. It has no trouble with an L.
+    """
+    order, cut = list(devices), layout.seq if layout.split and layout.data == 1 else layout.devices
+    meshes = order[:cut], order[cut : layout.devices]
+    if order[0].platform == "tpu" and any(mesh and len(order) % len(mesh) and _is_box(mesh) for mesh in meshes):
+        order[cut - 1 : cut + 1] = order[cut - 1 : cut + 1][::-1]
+    return order[: layout.devices]
+
+
+def _is_box(devices: Sequence[Any]) -> bool:
+    places = np.unique([device.coords for device in devices], axis=0)
+    return np.prod(np.ptp(places, axis=0) + 1) == len(places)
+
+
 class Chips:
     """A layout placed on devices.
 
@@ -109,7 +126,7 @@ class Chips:
                 f"one, or use virtual CPU devices: --devices {layout.devices}, or JAX_NUM_CPU_DEVICES={layout.devices} "
                 "in the environment."
             )
-        groups = np.array(devices[: layout.devices]).reshape(layout.data, layout.group)
+        groups = np.array(_in_order(devices, layout)).reshape(layout.data, layout.group)
         self.layout, self.for_space = layout, self
         if layout.split:
             self.for_space = Chips(Layout(layout.data, space=layout.space), list(groups[:, layout.seq :].flat))

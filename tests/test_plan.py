@@ -86,16 +86,34 @@ def test_compiling_goes_on_until_the_best_layout_is_a_compiled_one(monkeypatch):
     assert str(ranked[-1].layout) == "seq=8,space=8"
 
 
+def test_a_layout_that_the_compiler_refuses_is_left_out_unless_it_refuses_them_all(monkeypatch, capsys):
+    def compiler(job, quick, handover):
+        if quick.layout.seq in refused:
+            raise search.RefusedError(f"Not {quick.layout}.")
+        return dataclasses.replace(quick, is_compiled=True)
+
+    monkeypatch.setattr(search, "compile_layout", compiler)
+    monkeypatch.setattr(search, "require_compiler", lambda: None)
+    refused = [7]
+    ranked = search.plan(RACE, compiles=100)
+    assert {each.layout.seq for each in ranked} == {1, 2, 3, 4, 5, 6, 8}
+    assert "left out. Not seq=7+space=1" in capsys.readouterr().err
+    refused = range(9)
+    with pytest.raises(wm.UserError, match="Not seq"):
+        search.plan(RACE, compiles=1)
+
+
 @needs_compiler
 def test_plan_compiles_the_real_step_and_leaves_this_process_alone(capsys):
     before = dict(os.environ)
-    (row,) = rows(capsys, f"{SMALL} --topology v6e:2x2 --layout seq=3+space=1,weights=sharded")
+    # The first six chips would be a box that the compiler fails on.
+    (row,) = rows(capsys, f"{SMALL} --topology v6e:2x4 --layout seq=6+space=2,weights=sharded")
     assert (row["estimate"], row["fits"]) == ("compiled", True)
     assert row["stages"]["advance"]["network_ms"] > 0
-    # Two thirds of a layer's matrices come over the wire, and a third are held.
+    # Five sixths of a layer's matrices come over the wire, and a sixth are held.
     matrices = 2 * 12 * 512**2
-    assert matrices * 2 / 3 < row["wire_bytes"] < 3 * matrices
-    assert row["hbm_bytes"] > matrices / 3
+    assert matrices * 5 / 6 < row["wire_bytes"] < 3 * matrices
+    assert row["hbm_bytes"] > matrices / 6
     assert (dict(os.environ), jax.default_backend()) == (before, "cpu")
 
 
@@ -122,3 +140,11 @@ def test_a_small_step_compiles_for_a_tpu_with_every_kernel():
     assert child.returncode == 0, child.stderr[-3000:]
     calls = " ".join(line.split()[0] for line in child.stdout.splitlines() if "tpu_custom_call" in line)
     assert [name for name in NAMES if name.replace("attention", "splash") not in calls] == []
+
+
+@needs_compiler
+def test_attention_at_full_size_fits_the_vmem_of_the_chip_with_least_room(capsys):
+    codec = "--codec.patch 8 --codec.encoder-widths 8 --codec.decoder-widths 8 --codec.decoder-blocks 0"
+    dit = "--dynamics.layers 1 --dynamics.width 64 --dynamics.heads 1 --dynamics.kv-heads 1 --steps 1"
+    (row,) = rows(capsys, f"race-720 {codec} {dit} --topology v5p:1x1x1 --layout seq=1")
+    assert row["estimate"] == "compiled"

@@ -37,6 +37,13 @@ def _block(length: int, largest: int) -> int:
     return round_up(-(-length // -(-length // largest)), LANES)
 
 
+def _most_queries(head_size: int, dtype: Any) -> int:
+    """The largest blocks only just fit in VMEM, with heads of 64 in bfloat16, and on v5p they just don't."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    is_v5p = device is not None and device.device_kind in ("TPU v5", "TPU v5p")
+    return MAX_QUERY_BLOCK // (3 if head_size > 64 or dtype != jnp.bfloat16 else 2 if is_v5p else 1)
+
+
 def reference(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Queries:
     logits = jnp.einsum("...qd,...kd->...qk", queries, keys, preferred_element_type=jnp.float32)
     logits += jnp.where(jnp.arange(keys.shape[2]) < lengths[:, None, None, None], 0, -1e30)
@@ -47,9 +54,7 @@ def reference(queries: Queries, keys: Keys, values: Keys, lengths: Lengths) -> Q
 
 def on_tpu(queries: Queries, keys: Keys, values: Keys, lengths: Lengths, *, interpret: Any) -> Queries:
     _, heads, count, size = queries.shape
-    # The largest blocks only just fit in VMEM, with heads of 64 in bfloat16.
-    most_queries = MAX_QUERY_BLOCK if size * queries.dtype.itemsize <= 128 else MAX_QUERY_BLOCK // 3
-    query_block, key_block = _block(count, most_queries), _block(keys.shape[2], MAX_KEY_BLOCK)
+    query_block, key_block = _block(count, _most_queries(size, queries.dtype)), _block(keys.shape[2], MAX_KEY_BLOCK)
     queries, keys, values = (
         jnp.pad(array, ((0, 0), (0, 0), (0, -array.shape[2] % block), (0, 0)))
         for array, block in ((queries, query_block), (keys, key_block), (values, key_block))

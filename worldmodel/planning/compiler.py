@@ -23,6 +23,10 @@ from worldmodel.planning.estimate import Estimate, Job
 UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
+class RefusedError(UserError):
+    """The compiler failed on one layout, for a reason other than its size."""
+
+
 def require_compiler() -> None:
     if importlib.util.find_spec("libtpu") is None:
         raise UserError(
@@ -38,8 +42,11 @@ def compile_layout(job: Job, quick: Estimate, handover: float) -> Estimate:
     command = [sys.executable, "-P", "-m", __name__]
     child = subprocess.run(command, input=json.dumps(request), env=environment, capture_output=True, text=True)
     if child.returncode:
-        cause = child.stderr.strip()[-600:] or f"it was stopped by signal {-child.returncode}, perhaps for memory"
-        raise UserError(f"The TPU compiler failed on {quick.layout} for {job.slice}. Try --kernels none.\n{cause}")
+        # The first is how the compiler aborts, and the second is the last line of a traceback.
+        causes = re.findall(r"(?:Check failed|^[\w.]+Error): (.{1,300})", child.stderr, re.MULTILINE)
+        cause = causes[-1] if causes else f"it ended with status {child.returncode}, perhaps for lack of memory"
+        way_out = " Try --kernels none." * ("vmem" in cause.lower() or "mosaic" in cause.lower())
+        raise RefusedError(f"The TPU compiler failed on {quick.layout} for {job.slice}.{way_out} Its reason: {cause}")
     answer = json.loads(child.stdout.splitlines()[-1])
     if "stages" not in answer:
         return dataclasses.replace(quick, hbm_bytes=max(answer["hbm_bytes"], quick.hbm_bytes), fits=False)

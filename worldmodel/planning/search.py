@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import statistics
+import sys
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from parallel.layout import Layout, Storage
 from parallel.sequence import Exchange
 from worldmodel.errors import UserError
-from worldmodel.planning.compiler import compile_layout, require_compiler
+from worldmodel.planning.compiler import RefusedError, compile_layout, require_compiler
 from worldmodel.planning.estimate import Estimate, Job, QuickModel
 from worldmodel.progress import progress_bar
+
+# With this many failures the fault lies in the model or the slice, and not in a layout.
+MAX_REFUSALS = 3
 
 
 def plan(job: Job, compiles: int, only: Layout | None = None) -> list[Estimate]:
@@ -27,12 +31,19 @@ def plan(job: Job, compiles: int, only: Layout | None = None) -> list[Estimate]:
     model = QuickModel(job)
     quick = {each.layout: each for each in ([model.estimate(only)] if only else _sensible(model, devices))}
     tried: dict[Layout, Estimate] = {}
+    refusals_left = min(MAX_REFUSALS, len(quick))
     ranked, compiles = _ranked(quick, tried), min(compiles, sum(each.fits for each in quick.values()))
     if compiles:
         with progress_bar("compiling", compiles) as report:
             while (layout := _next(ranked, tried, compiles)) is not None:
                 report(min(len(tried), compiles - 1), str(layout))
-                tried[layout] = compile_layout(job, quick[layout], model.handover(layout))
+                try:
+                    tried[layout] = compile_layout(job, quick[layout], model.handover(layout))
+                except RefusedError as refusal:
+                    if not (refusals_left := refusals_left - 1):
+                        raise
+                    print(f"warning: one layout is left out. {refusal}", file=sys.stderr)
+                    del quick[layout]
                 ranked = _ranked(quick, tried)
             report(compiles, "")
     return ranked
