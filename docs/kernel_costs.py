@@ -20,7 +20,7 @@ from jax.experimental.layout import Format, Layout
 
 from parallel.hlo import ENTRY, read_program
 from parallel.slices import Slice
-from parallel.timeline import kernel_price
+from parallel.timeline import Timeline, kernel_price
 from worldmodel.kernels import attention, norm_silu, qk_rotary, regroup, residual_block, residual_norm, upsample_conv
 from worldmodel.kernels.blocks import unit_rms
 from worldmodel.kernels.rows import convolved
@@ -111,18 +111,25 @@ def compiled(where: Slice, function: Callable[..., Any], operands: Sequence[Any]
     return jax.jit(function, in_shardings=free, out_shardings=free).lower(*shapes).compile()
 
 
-def moved(program: Any) -> float:
-    """What each instruction reads and writes. Moves ahead of time, from HBM into VMEM, would count it twice."""
-    skipped = "parameter|constant|bitcast|.*tuple.*|.*-start|.*-done"
-    instructions = [
-        each
-        for each in read_program(program.as_text())[ENTRY]
-        if not re.fullmatch(skipped, each.operation) and "ConcatBitcast" not in each.attributes
-    ]
-    return sum(buffer.size for each in instructions for buffer in (*each.operands, *each.results))
+def moved(where: Slice, program: Any) -> np.ndarray:
+    """Bytes to and from HBM; bytes that the instructions touch, in VMEM too; and the estimated seconds."""
+    in_hbm = touched = 0
+    for each in read_program(program.as_text())[ENTRY]:
+        if each.operation.endswith("-start"):
+            # Its results are the whole source, the part that is copied, and a flag.
+            in_hbm += min(buffer.size for buffer in each.results[:2]) * sum(
+                buffer.in_hbm for buffer in each.results[:2]
+            )
+        elif (
+            not re.fullmatch("parameter|constant|bitcast|.*tuple.*|.*-done", each.operation)
+            and "ConcatBitcast" not in each.attributes
+        ):
+            in_hbm += sum(buffer.size for buffer in (*each.operands, *each.results) if buffer.in_hbm)
+            touched += sum(buffer.size for buffer in (*each.operands, *each.results))
+    return np.array([in_hbm, touched, Timeline(program.as_text(), where, [0], ["all"]).stages["all"].seconds])
 
 
-def op_by_op(where: Slice, chain: Callable[..., Any], operands: Sequence[Any]) -> float:
+def op_by_op(where: Slice, chain: Callable[..., Any], operands: Sequence[Any]) -> np.ndarray:
     parts = []
 
     def op(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -130,7 +137,7 @@ def op_by_op(where: Slice, chain: Callable[..., Any], operands: Sequence[Any]) -
         return function(*arguments)
 
     jax.eval_shape(functools.partial(chain, op), *operands)
-    return sum(moved(compiled(where, *part)) for part in parts)
+    return np.sum([moved(where, compiled(where, *part)) for part in parts], axis=0)
 
 
 def bundles(dump: pathlib.Path, name: str, traced: Any) -> int:
@@ -145,7 +152,7 @@ def bundles(dump: pathlib.Path, name: str, traced: Any) -> int:
 
 def main(where: Slice, dump: pathlib.Path) -> None:
     print(
-        "| Kernel | Op by op, MB | XLA's fusion, MB | The kernel, MB | Fewer than op by op | Bundles | Priced cycles |"
+        "Kernel | HBM MB: op by op, XLA, kernel | Fewer | With VMEM: XLA, kernel | µs: XLA, kernel | Bundles | Cycles"
     )
     for title, module, settings, chain, operands in CASES:
         name = module.__name__.rpartition(".")[2]
@@ -154,11 +161,13 @@ def main(where: Slice, dump: pathlib.Path) -> None:
         counted = bundles(dump, name.replace("attention", "splash"), jax.make_jaxpr(kernel)(*operands))
         price = sum(kernel_price(where.device, each) for each in read_program(program.as_text())[ENTRY])
         fused = compiled(where, functools.partial(module.reference, **settings), operands)
-        sizes = op_by_op(where, chain, operands), moved(fused), moved(program)
+        apart, by_xla, ours = op_by_op(where, chain, operands), moved(where, fused), moved(where, program)
         cells = [
             f"`{name}` {title}".strip(),
-            *(f"{size / 1e6:.1f}" for size in sizes),
-            f"{1 - sizes[2] / sizes[0]:.0%}",
+            *(f"{each[0] / 1e6:.2f}" for each in (apart, by_xla, ours)),
+            f"{1 - ours[0] / apart[0]:.0%}",
+            *(f"{each[1] / 1e6:.1f}" for each in (by_xla, ours)),
+            *(f"{each[2] * 1e6:.0f}" for each in (by_xla, ours)),
         ]
         print("|", " | ".join([*cells, f"{counted:,}", f"{price * where.device.clock:,.0f}"]), "|", flush=True)
 

@@ -51,3 +51,7 @@ class Axis:
     def sum(self, tree: Tree) -> Tree:
         """One all-reduce."""
         return jax.lax.psum(tree, self.names) if self.names else tree
+
+    def broadcast(self, tree: Tree, source: Array) -> Tree:
+        """What chip `source` holds, on every chip, in one all-reduce."""
+        return self.sum(jax.tree.map(lambda array: jnp.where(self.index() == source, array, 0), tree))

@@ -37,6 +37,15 @@ class Cost:
     def slowed(self, factor: float) -> "Cost":
         return Cost(factor * self.compute, factor * self.memory, factor * self.network, self.wire_bytes)
 
+    def blended(self, other: "Cost", share: float) -> "Cost":
+        """The mean, when `other` takes this one's place for that share of the time."""
+        return Cost(
+            *(
+                mine + share * (theirs - mine)
+                for mine, theirs in zip(*map(dataclasses.astuple, (self, other)), strict=True)
+            )
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Work:
@@ -45,7 +54,9 @@ class Work:
     flops: float
     """Of the matrix products outside attention."""
     moved_bytes: float
-    """To and from HBM."""
+    """To and from HBM, beside the `weights`."""
+    weights: float = 0.0
+    """The values that are read for those products, if int8 would make both quicker."""
     state_bytes: float = 0.0
     attention: tuple[int, int, int] = (0, 0, 1)
     """Queries, over all heads, layers and passes; the keys that each sees; and the size of a head."""

@@ -36,6 +36,7 @@ class Device:
     axes: int
     cores: int = 1
     per_chip: int = 1
+    int8_speedup: int = 1
 
     @property
     def hbm_rate(self) -> float:
@@ -45,9 +46,9 @@ class Device:
 GIB = 2**30
 DEVICES = {
     "v4": Device(275e12, 1.23e12, 30.49 * GIB, 1.05e9, 4.5e10, 128, axes=3, cores=2),
-    "v5e": Device(197e12, 0.82e12, 15.74 * GIB, 1.5e9, 4.5e10, 128, axes=2),
-    "v5p": Device(459e12, 2.46e12, 95.74 * GIB, 1.75e9, 9e10, 128, axes=3, cores=2),
-    "v6e": Device(918e12, 1.64e12, 31.24 * GIB, 1.75e9, 9e10, 256, axes=2),
+    "v5e": Device(197e12, 0.82e12, 15.74 * GIB, 1.5e9, 4.5e10, 128, axes=2, int8_speedup=2),
+    "v5p": Device(459e12, 2.46e12, 95.74 * GIB, 1.75e9, 9e10, 128, axes=3, cores=2, int8_speedup=2),
+    "v6e": Device(918e12, 1.64e12, 31.24 * GIB, 1.75e9, 9e10, 256, axes=2, int8_speedup=2),
     "7x": Device(1153e12, 3.7e12, 94.74 * GIB, 2.2e9, 9e10, 256, axes=3, per_chip=2),
 }
 OTHER_NAMES = {"tpu7x": "7x", "v7x": "7x", "v5litepod": "v5e"}

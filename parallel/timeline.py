@@ -19,21 +19,26 @@ FREE = ("parameter", "constant", "bitcast", "tuple", "get-tuple-element", "parti
 
 
 class Timeline:
-    """`devices` are those of the program's mesh, by their numbers in the slice. `stages` are its named scopes."""
+    """`devices` are those of the program's mesh, by their numbers in the slice. `stages` are its named scopes.
 
-    def __init__(self, text: str, where: Slice, devices: Sequence[int], stages: Sequence[str]) -> None:
+    A condition is taken to hold if it lies within the scope `taken`, and otherwise to fail.
+    """
+
+    def __init__(self, text: str, where: Slice, devices: Sequence[int], stages: Sequence[str], taken: str = "") -> None:
         self._program, self._slice, self._device, self._devices = read_program(text), where, where.device, devices
         self.stages = {name: Cost() for name in stages}
         self._stage, self._now, self._links_free_at = self.stages[stages[0]], 0.0, 0.0
         self._copies: collections.OrderedDict[str, float] = collections.OrderedDict()
         self._arrivals: dict[str, float] = {}
+        self._carried: dict[str, float] = {}
+        self._taken = taken
         self._run(ENTRY)
 
     def _run(self, computation: str) -> None:
         for instruction in self._program[computation]:
             if instruction.operation in FREE or instruction.find('custom_call_target="(ConcatBitcast|AllocateBuffer)"'):
                 continue
-            scopes = re.findall(r"\w+", instruction.find('op_name="([^"]*)"'))
+            scopes = _scopes(instruction)
             self._stage = next((self.stages[scope] for scope in scopes if scope in self.stages), self._stage)
             self._follow(instruction)
 
@@ -50,13 +55,14 @@ class Timeline:
         elif operation == "call":
             self._run(instruction.find(r"to_apply=%([\w.-]+)"))
         elif operation == "conditional":
-            raise NotImplementedError("A branch's time depends on the data, so the schedule doesn't give it.")
+            branches = re.findall(r"[\w.-]+", instruction.find(r"branch_computations=\{([^}]*)\}"))
+            self._run(branches[self._taken in _scopes(instruction)])
         elif operation.endswith("-done"):
             self._finish(instruction.sources[0])
         elif is_fused_collective and "-done" in name:
-            self._finish(name.replace("-done", "-start"))
+            self._spend("network", self._carried.pop(name.replace("-done", "-start")))
         elif is_fused_collective:
-            self._send(name, next(each for each in self._inside(instruction) if each.operation in get_args(Collective)))
+            self._carried[name] = self._price(self._collectives_in(instruction)[0])
         elif kind in get_args(Collective):
             self._send(name, instruction)
             if kind == operation:
@@ -72,6 +78,9 @@ class Timeline:
     def _inside(self, fusion: Instruction) -> list[Instruction]:
         return self._program.get(fusion.find(r"calls=%([\w.-]+)"), [])
 
+    def _collectives_in(self, fusion: Instruction) -> list[Instruction]:
+        return [each for each in self._inside(fusion) if each.operation in get_args(Collective)]
+
     def _compute(self, instruction: Instruction) -> None:
         device, buffers = self._device, self._touched(instruction)
         moved, touched = _total(buffer for buffer in buffers if buffer.in_hbm), _total(buffers)
@@ -81,10 +90,16 @@ class Timeline:
             seconds = cycles / device.clock
             # A fusion may read only part of an operand, and the compiler's figure allows for that.
             moved = min(moved, seconds * device.peak_hbm_rate)
+        elif any(each.operation in ("convolution", "dot") for each in (instruction, *self._inside(instruction))):
+            raise ValueError(f"This TPU compiler puts no price on the matrix product {instruction.name}.")
         else:
             seconds = vector_seconds(device, touched)
         waiting = moved / device.hbm_rate
         self._spend("memory" if waiting > 0.75 * seconds else "compute", max(seconds, waiting), waiting)
+        if self._carried and self._collectives_in(instruction):
+            # A fused collective moves on only during the fusions that it is part of.
+            name = next(iter(self._carried))
+            self._carried[name] = max(0.0, self._carried[name] - seconds)
 
     def _touched(self, instruction: Instruction) -> list[Buffer]:
         """Its operands and results, with a large buffer counted only for the part that a slice or an update has."""
@@ -98,14 +113,17 @@ class Timeline:
         return results + operands
 
     def _send(self, name: str, collective: Instruction) -> None:
+        self._arrivals[name] = self._links_free_at = max(self._now, self._links_free_at) + self._price(collective)
+
+    def _price(self, collective: Instruction) -> float:
+        """Its seconds on the links. Its bytes are counted as sent."""
         kind: Any = collective.operation.removesuffix("-start")
         listed = collective.find(r"(?:replica_groups|source_target_pairs)=\{([\d,{}]*)\}")
         groups = [[self._devices[int(at)] for at in each.split(",")] for each in re.findall(r"\d[\d,]*", listed)]
         groups = groups or [list(self._devices)]
         size = _total(collective.operands) * (len(groups[0]) if kind == "all-gather" else 1)
-        seconds = max(self._slice.seconds(kind, group, size) for group in groups)
-        self._arrivals[name] = self._links_free_at = max(self._now, self._links_free_at) + seconds
         self._stage.wire_bytes += bytes_sent(kind, len(groups[0]), size)
+        return max(self._slice.seconds(kind, group, size) for group in groups)
 
     def _finish(self, name: str) -> None:
         if name in self._arrivals:
@@ -134,6 +152,10 @@ def kernel_price(device: Device, call: Instruction) -> float:
         # Its last operand says which of the keys are in use.
         return attention_seconds(device, math.prod(queries), call.operands[-1].shape[-1], head_size)
     return kernel_seconds(device, *(call.number(key) for key in ("flops", "transcendentals", "bytes_accessed")))
+
+
+def _scopes(instruction: Instruction) -> list[str]:
+    return re.findall(r"\w+", instruction.find('op_name="([^"]*)"'))
 
 
 def _total(buffers: Iterable[Buffer]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from parallel.axis import Axis
@@ -20,8 +20,23 @@ class Shard:
     total: int
 
     def __getitem__(self, index: Any) -> jax.Array:
-        # Without the barrier XLA would gather once for all the passes, and hold every matrix whole in between.
-        return self.axis.gather(jax.lax.optimization_barrier(self.rows), along=0, total=self.total)[index]
+        return self.axis.gather(self.rows, along=0, total=self.total)[index]
+
+
+def when_needed(weight: Any, operand: jax.Array) -> tuple[Any, jax.Array]:
+    """Both as they were, but a shard can't be gathered before `operand` exists.
+
+    XLA would otherwise gather each matrix once for all the passes, and hold the whole model in between.
+    """
+
+    def tied(leaf: Any) -> Any:
+        nonlocal operand
+        if not isinstance(leaf, Shard):
+            return leaf
+        rows, operand = jax.lax.optimization_barrier((leaf.rows, operand))
+        return dataclasses.replace(leaf, rows=rows)
+
+    return jax.tree.map(tied, weight), operand
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +49,13 @@ class Sharded:
     def specs(self) -> list[PartitionSpec]:
         return [PartitionSpec(self.axis.names) if self._is_split(shape) else PartitionSpec() for shape in self.shapes]
 
-    def padded(self, weight: jax.Array) -> jax.Array:
+    def padded_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """With as many rows for each chip."""
-        return jnp.pad(weight, ((0, -len(weight) % self.axis.size), (0, 0))) if self._is_split(weight.shape) else weight
+        return (shape[0] + -shape[0] % self.axis.size, shape[1]) if self._is_split(shape) else shape
+
+    def padded(self, weight: Any) -> Any:
+        shape = self.padded_shape(weight.shape)
+        return weight if shape == weight.shape else np.pad(weight, ((0, shape[0] - len(weight)), (0, 0)))
 
     def readable(self, shares: Sequence[jax.Array]) -> list[Any]:
         """Inside `shard_map`: what to build the module from."""

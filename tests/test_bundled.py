@@ -1,6 +1,7 @@
 """The bundled model, played as a person would play it."""
 
 import copy
+import dataclasses
 
 import jax
 import numpy as np
@@ -27,8 +28,7 @@ def hold(doom, state, frames, **keys):
 
 def test_it_is_the_doom_preset_and_within_its_budgets():
     model, preset = Model.open("doom"), PRESETS["doom"]
-    assert (model.blueprint.codec, model.blueprint.dynamics) == (preset.codec, preset.dynamics)
-    assert model.trained_on["frames"] == preset.frames
+    assert model.blueprint == dataclasses.replace(preset.blueprint, dynamics=preset.dynamics.distilled())
     assert sum(file.stat().length for file in (BUNDLED / "doom").iterdir()) <= 10e6
     assert flops_per_frame(model.blueprint, preset.dynamics.sampling_steps) <= 2e9
 

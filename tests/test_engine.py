@@ -1,5 +1,6 @@
 import gc
 import json
+import re
 import shutil
 
 import jax
@@ -10,9 +11,7 @@ import toy
 from etils import epath
 
 import worldmodel as wm
-from worldmodel.engine.engine import place
 from worldmodel.engine.model import BUNDLED, Model
-from worldmodel.engine.program import Program
 
 RED, BLUE = toy.SPEC.action(red=1), toy.SPEC.action(blue=1)
 
@@ -70,9 +69,9 @@ def test_it_runs_inside_a_callers_scan(engine):
     assert np.abs(frames.swapaxes(0, 1) - toy.play(engine, engine.reset(worlds=2), actions)).max() <= 1
 
 
-@pytest.mark.parametrize("layout", [None, "data=2,seq=2,space=2"])
-def test_one_compile_no_stray_transfer_and_no_growth(model, layout):
-    program = Program(model.blueprint, place(layout))
+@pytest.mark.parametrize(("layout", "extrapolate"), [(None, 0), ("data=2,seq=2,space=2", 0.5)])
+def test_one_compile_no_stray_transfer_and_no_growth(model, layout, extrapolate):
+    program = toy.program(model, layout, extrapolate=extrapolate)
     engine, held = wm.Engine(model, program), []
     state = engine.reset()
     with jax.transfer_guard("disallow"):
@@ -100,6 +99,10 @@ def test_one_compile_no_stray_transfer_and_no_growth(model, layout):
         (lambda e: e.reset(worlds=0), "worlds must be"),
         (lambda e: wm.load("doom", steps=0), "steps must be"),
         (lambda e: wm.load("doom", precision="float16"), "float32 or bfloat16"),
+        (lambda e: wm.load("doom", extrapolate=1.5), "extrapolate must be .* from 0 to 1"),
+        (lambda e: wm.load("doom", extrapolator="cubic"), "learned or linear"),
+        (lambda e: wm.load("doom", speculate=2), "no option 'speculate'"),
+        (lambda e: toy.engine(toy.model(), extrapolate=1, extrapolator="learned"), "learned needs a predictor"),
         (lambda e: wm.load("dom"), r"no model at dom.*\(doom\)"),
         (lambda e: wm.create("huge"), "no preset called 'huge'"),
     ],
@@ -109,9 +112,19 @@ def test_mistakes_are_explained(engine, call, message):
         call(engine)
 
 
-def test_bfloat16_rounds_the_frames_and_no_more(doom):
-    narrow, actions = wm.load("doom", precision="bfloat16"), [doom.spec.action(forward=1, left=1)] * 2
+@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 0.52), ("int8", 0.3)])
+def test_fewer_bits_round_the_frames_and_no_more(doom, precision, size):
+    narrow, actions = wm.load("doom", precision=precision), [doom.spec.action(forward=1, left=1)] * 2
     assert 0 < np.abs(toy.play(narrow, narrow.reset(), actions) - toy.play(doom, doom.reset(), actions)).mean() < 2
+    narrow_bytes, wide_bytes = (sum(w.nbytes for w in jax.tree.leaves(each._weights)) for each in (narrow, doom))
+    assert narrow_bytes <= size * wide_bytes
+
+
+def test_int8_multiplies_in_integers_under_any_layout(model):
+    one, many = (toy.program(model, each, precision="int8", steps=1) for each in (None, "seq=2,weights=sharded"))
+    assert len(re.findall(r"dot_general.*xi8>.*xi8>.*xi32>", one.lowered(1)["step"].as_text())) == 4 * toy.DIT.layers
+    first, second = (toy.play(each, each.reset(), [RED]) for each in (wm.Engine(model, one), wm.Engine(model, many)))
+    assert np.abs(first - second).mean() < 1
 
 
 def test_create_gives_seeded_random_weights():

@@ -11,8 +11,9 @@ import toy
 
 import worldmodel as wm
 from worldmodel.cli import main
-from worldmodel.evaluation.bench import flops_per_frame
+from worldmodel.evaluation.bench import Workbench, flops_per_frame, made_up_script
 from worldmodel.evaluation.scores import score
+from worldmodel.evaluation.timing import overlapped_fps
 
 
 def panning(speed, blur=2.0):
@@ -67,7 +68,7 @@ def test_bench_prints_json_alone(lamp_run, capsys):
     assert (result["frames"], result["steps"], result["size"]) == (30, 1, "20x12")
     assert result["overlapped_fps"] > 0
     assert result["p99_ms"] >= result["median_ms"] > 0
-    assert result["speedup"] == result["plain"]["median_ms"] / result["median_ms"]
+    assert result["speedup"] == result["fps"] / result["plain"]["fps"]
 
 
 def test_every_sampling_pass_is_counted():
@@ -85,17 +86,50 @@ def test_a_profile_names_the_stages(lamp_run, tmp_path, capsys):
     assert "xprof --logdir" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs the bench extra")
-@pytest.mark.parametrize("flow_after", [0, 1])
-def test_pytorch_makes_the_same_frame(flow_after):
-    from worldmodel.evaluation.peer.engine import Peer
+def test_overlapped_driving_begins_each_step_before_it_fetches_the_last_frame():
+    events = []
+
+    class Frame:
+        def __init__(self, action):
+            self.action = action
+            events.append(f"step {action}")
+
+        def __array__(self, **_):
+            events.append(f"fetch {self.action}")
+            return np.zeros(1)
+
+    overlapped_fps(Frame, np.arange(3))
+    assert events == ["step 0", "step 1", "fetch 0", "step 2", "fetch 1", "fetch 2"]
+
+
+needs_pytorch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs the bench extra")
+
+
+@needs_pytorch
+@pytest.mark.parametrize("dit", [dataclasses.replace(toy.DIT, flow_after=0), toy.DIT.distilled()])
+def test_pytorch_makes_the_same_frame(dit):
+    from worldmodel.evaluation.peer.engine import Peer, Resumed
 
     spec, codec = wm.Spec(19, 22, 2, 10, ["a"]), toy.AutoencoderConfig(4, 2, (8, 8), (8, 16), 0, 1)
-    model = toy.model(spec, codec, dataclasses.replace(toy.DIT, patch=2, flow_after=flow_after))
-    program = toy.Program(model.blueprint, toy.place(None))
+    model = toy.model(spec, codec, dataclasses.replace(dit, patch=2))
+    program = toy.program(model)
     engine, action = wm.Engine(model, program), np.ones((2, 2, 1), np.float32)
     state = engine.reset(worlds=2)
     for _ in range(4):
         state, _ = engine.step(state, 0)
-    theirs = Peer(model, program).resume(state, compiled=False)(action)
+    theirs = Resumed(Peer(model, program), state, compiled=False)(action)
     assert np.abs(toy.play(engine, state, [action])[:, 0] - theirs).max() <= 1
+
+
+@needs_pytorch
+def test_a_faulty_peer_is_refused_even_with_random_weights(monkeypatch):
+    from worldmodel.evaluation.peer.networks import Network
+
+    monkeypatch.setattr("torch.compile", lambda function, **_: function)
+    model = toy.Model.untrained(toy.Blueprint(toy.SPEC, toy.CODEC, dataclasses.replace(toy.DIT, time_every=1)), 0)
+    bench = Workbench(model, toy.program(model), 1, made_up_script(toy.SPEC))
+    assert bench.beside_pytorch()["error"] < 1e-3
+    attend = Network._attend
+    monkeypatch.setattr(Network, "_attend", lambda *given: 0.5 * attend(*given))
+    with pytest.raises(RuntimeError, match="isn't running the same model"):
+        bench.beside_pytorch()

@@ -199,7 +199,7 @@ def test_the_sharded_step_gives_the_same_frames_through_the_kernels(name):
         [toy.SPEC.action(red=1)] * 2,
     )
     plain, fused = (
-        toy.engine(model, where, steps=1, precision="float32", kernels=BACKENDS[each])
+        toy.engine(model, where, steps=1, precision="float32", backend=BACKENDS[each])
         for where, each in ((None, "reference"), (layout, name))
     )
     start = plain.reset()

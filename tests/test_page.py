@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH, or its path in CHROMIUM")
+ABOVE_ZERO = re.compile(r"^[\d.]*[1-9][\d.]*$")
 expect.set_options(timeout=30_000)
 
 
@@ -84,7 +85,20 @@ def test_keys_play_one_tabs_world_and_not_the_others(open_tab):
     assert np.abs(played.picture() - before[0]).mean() > 15
     assert np.abs(watched.picture() - before[1]).mean() < 1
     for meter in ("#fps", "#latency", "#step"):
-        expect(played.page.locator(meter)).to_have_text(re.compile(r"^[1-9][\d.]*$"))
+        expect(played.page.locator(meter)).to_have_text(ABOVE_ZERO)
+
+
+@pytest.mark.parametrize(
+    ("switch", "key", "meter"), [("#extrapolate", "8", "#skipped"), ("#speculate", "9", "#guessed")]
+)
+def test_a_switch_turns_its_technique_on_and_off(open_tab, switch, key, meter):
+    page = open_tab().page
+    expect(page.locator(meter)).to_have_text("0")
+    page.click(switch)
+    expect(page.locator(switch)).to_be_checked()
+    expect(page.locator(meter)).to_have_text(re.compile(r"^([5-9]\d|100)$"))
+    page.keyboard.press(key)
+    expect(page.locator(meter)).to_have_text("0")
 
 
 def test_losing_focus_lets_go_of_every_key(open_tab):

@@ -11,6 +11,7 @@ import pytest
 import worldmodel as wm
 from parallel.slices import Slice
 from worldmodel.cli import main
+from worldmodel.engine.options import Options
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.kernels.backend import NAMES
 from worldmodel.planning import search
@@ -18,9 +19,9 @@ from worldmodel.planning.estimate import Job
 from worldmodel.presets import PRESETS
 
 needs_compiler = pytest.mark.skipif(importlib.util.find_spec("libtpu") is None, reason="needs the tpu extra")
-RACE = Job(PRESETS["race-720"].blueprint, Slice.parse("v5e:2x4"), steps=2)
+RACE = Job(PRESETS["race-720"].blueprint, Slice.parse("v5e:2x4"), Options(steps=2, precision="bfloat16"))
 # One layer, with a level of the decoder that the block's kernel takes and one that it leaves.
-SMALL = "mid --dynamics.layers 1 --steps 1 --codec.patch 4 --codec.encoder-widths 8 8 --codec.decoder-widths 16 128"
+SMALL = "mid --dynamics.layers 1 --codec.patch 4 --codec.encoder-widths 8 8 --codec.decoder-widths 16 128"
 
 
 def rows(capsys, arguments):
@@ -54,6 +55,17 @@ def test_every_split_is_ranked_and_none_beats_the_roofline(capsys):
         assert (row["estimate"], row["fits"]) == ("analytic", True)
 
 
+def test_each_option_moves_the_estimate_its_own_way(capsys):
+    base = "race-720 --topology v5e:2x4 --compile 0 --layout data=2,seq=4,space=4"
+    (plain,), (one,), (narrow,), (skipping,), (two,), (three,) = (
+        rows(capsys, f"{base} {flags}")
+        for flags in ("", "--steps 1", "--precision int8", "--extrapolate 0.5", "--speculate 2", "--speculate 3")
+    )
+    assert plain["fps"] < narrow["fps"] < skipping["fps"] < one["fps"] < 2 * plain["fps"]
+    assert narrow["hbm_bytes"] < 0.6 * plain["hbm_bytes"] < plain["hbm_bytes"] < two["hbm_bytes"] < three["hbm_bytes"]
+    assert plain["fps"] == two["fps"] == 2 * three["fps"]
+
+
 def test_the_table_and_the_chart_say_that_they_are_estimates(capsys):
     main(["plan", "platform-256", "--topology", "7x:4x4x4", "--compile", "0"])
     output = capsys.readouterr().out
@@ -73,7 +85,7 @@ def test_a_missing_compiler_gives_the_line_that_installs_it(monkeypatch):
 
 
 def test_compiling_goes_on_until_the_best_layout_is_a_compiled_one(monkeypatch):
-    def compiler(job, quick, handover):
+    def compiler(job, model, quick):
         # The quick model's favourite turns out not to fit, and its second choice to be slow.
         stages = {name: cost.slowed(1.5 if quick.layout.seq == 8 else 1) for name, cost in quick.stages.items()}
         fits = str(quick.layout) != "seq=8,space=8"
@@ -87,7 +99,7 @@ def test_compiling_goes_on_until_the_best_layout_is_a_compiled_one(monkeypatch):
 
 
 def test_a_layout_that_the_compiler_refuses_is_left_out_unless_it_refuses_them_all(monkeypatch, capsys):
-    def compiler(job, quick, handover):
+    def compiler(job, model, quick):
         if quick.layout.seq in refused:
             raise search.RefusedError(f"Not {quick.layout}.")
         return dataclasses.replace(quick, is_compiled=True)
@@ -109,11 +121,11 @@ def test_plan_compiles_the_real_step_and_leaves_this_process_alone(capsys):
     # The first six chips would be a box that the compiler fails on.
     (row,) = rows(capsys, f"{SMALL} --topology v6e:2x4 --layout seq=6+space=2,weights=sharded")
     assert (row["estimate"], row["fits"]) == ("compiled", True)
-    assert row["stages"]["advance"]["network_ms"] > 0
-    # Five sixths of a layer's matrices come over the wire, and a sixth are held.
-    matrices = 2 * 12 * 512**2
-    assert matrices * 5 / 6 < row["wire_bytes"] < 3 * matrices
-    assert row["hbm_bytes"] > matrices / 6
+    advance, weights = row["stages"]["advance"], 12 * 512**2
+    assert advance["network_ms"] > 0
+    # In each of two passes, five sixths of the layer's matrices come over the wire.
+    assert 2 * 5 / 6 * 2 * weights < row["wire_bytes"] < 8 * weights
+    assert advance["compute_ms"] / 1000 > 2 * 256 / 6 * 2 * weights / 918e12
     assert (dict(os.environ), jax.default_backend()) == (before, "cpu")
 
 
@@ -121,6 +133,7 @@ COMPILE = """
 import dataclasses
 from parallel.layout import Chips, Layout
 from parallel.slices import Slice
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.presets import PRESETS
 
@@ -128,7 +141,7 @@ preset, where = PRESETS["mid"], Slice.parse("v5e:2x4")
 codec = dataclasses.replace(preset.codec, patch=4, encoder_widths=(8, 8), decoder_widths=(16, 128))
 small = dataclasses.replace(preset, codec=codec, dynamics=dataclasses.replace(preset.dynamics, layers=1))
 assert [tuple(device.coords) for device in where.described()] == where.places
-program = Program(small.blueprint, Chips(Layout(seq=8, space=8), where.described()), steps=1)
+program = Program(small.blueprint, Chips(Layout(seq=8, space=8), where.described()), Options(steps=1))
 print(program.lowered(1)["step"].compile().as_text())
 """
 

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 import worldmodel as wm
 from worldmodel.play import messages, server
+from worldmodel.play.clock import Clock
 from worldmodel.play.inputs import Inputs
 from worldmodel.play.player import FRAME_HEADER, FRAMES_IN_FLIGHT
+from worldmodel.play.service import Service
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +24,10 @@ def lamp(lamp_run):
     return wm.load(lamp_run)
 
 
-def against(engine, scenario):
+def against(engine, scenario, **options):
     async def run():
-        async with TestClient(TestServer(server.make_app(engine), host="127.0.0.1")) as client, asyncio.timeout(60):
+        app = server.make_app(Service.of(engine, **options))
+        async with TestClient(TestServer(app, host="127.0.0.1")) as client, asyncio.timeout(60):
             await scenario(client)
 
     asyncio.run(run())
@@ -41,7 +44,7 @@ async def next_frame(socket, after_input=0):
     while True:
         data = await socket.receive_bytes()
         await socket.send_json({"type": "shown"})
-        number, input_id, _ = FRAME_HEADER.unpack_from(data)
+        number, input_id, *_ = FRAME_HEADER.unpack_from(data)
         if input_id >= after_input:
             return number, toy.lamps(simplejpeg.decode_jpeg(data[FRAME_HEADER.size :])).tolist()
 
@@ -61,6 +64,17 @@ def test_a_frame_gets_what_is_held_or_was_pressed_since_the_last(changes_by_fram
             inputs.hold(toy.SPEC.action(red=now))
             pressed, held = pressed or (now and not held), now
         assert inputs.take().tolist() == [held or pressed, 0]
+
+
+@given(st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=40))
+def test_inputs_bring_frames_forward_but_never_speed_the_game_up(waits_for_input):
+    clock, now = Clock(fps=10, now=0), 0.0
+    clock.tick(now)
+    for frame, wait in enumerate(waits_for_input, 1):
+        before, now = now, max(clock.earliest, min(clock.latest, now + (1 if wait is None else wait / 10)))
+        clock.tick(now)
+        assert frame - 1.001 <= 10 * now <= frame + 0.001
+        assert now - before < 0.116
 
 
 def test_a_tap_shorter_than_a_frame_counts_once(lamp):
@@ -131,6 +145,7 @@ def test_each_malformed_message_gets_one_answer_and_play_goes_on(lamp):
         '{"type": "input", "controls": {"self": 1}}': "Unknown control 'self'",
         '{"type": "input", "controls": {"red": NaN}}': "finite number",
         '{"type": "input", "id": -1, "controls": {}}': "id must be",
+        '{"type": "switches", "extrapolate": false, "speculate": true}': "can't speculate",
         b"\0": "not binary",
     }
 

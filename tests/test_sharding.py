@@ -119,7 +119,7 @@ def test_shares_of_whole_tiles_give_the_same_frames(awkward):
     model, context, actions, _, expected = awkward
     chips = place("seq=3,attention=all-to-all")
     chips.seq = dataclasses.replace(chips.seq, tile=TPU_TILE_ROWS)
-    engine = wm.Engine(model, Program(model.blueprint, chips))
+    engine = wm.Engine(model, Program(model.blueprint, chips, toy.Options()))
     assert np.abs(toy.play(engine, engine.reset(*context), actions) - expected).max() <= 1
 
 
@@ -127,7 +127,7 @@ def test_sharded_weights_and_a_cache_split_by_head_take_less_of_each_chip():
     model = toy.model(dynamics=dataclasses.replace(toy.DIT, width=32, heads=4, kv_heads=4))
 
     def held(layout):
-        weights, state, _ = Program(model.blueprint, place(layout)).shapes(1)
+        weights, state, _ = toy.program(model, layout).shapes(1)
         parts = [each for each in weights.dynamics if each.ndim == 2], jax.tree.leaves(state.rows.dynamics.cache.layers)
         return np.array([sum(np.prod(each.sharding.shard_shape(each.shape)) for each in part) for part in parts])
 
@@ -136,7 +136,7 @@ def test_sharded_weights_and_a_cache_split_by_head_take_less_of_each_chip():
 
 def test_a_split_layout_keeps_each_network_on_its_own_chips():
     model = toy.model()
-    program = Program(model.blueprint, place("data=2,seq=2+space=1"))
+    program = toy.program(model, "data=2,seq=2+space=1")
     engine, weights = wm.Engine(model, program), program.place(model.networks)
     state, frames = engine.step(engine.reset(), toy.SPEC.action())
 
@@ -164,7 +164,7 @@ def test_the_bundled_model_gives_one_devices_frames(doom, layout):
 
 def test_only_the_collectives_that_are_written_cross_the_wire():
     model = Model.open("doom")
-    program = Program(model.blueprint, place("seq=4,space=4"), steps=1)
+    program = toy.program(model, "seq=4,space=4", steps=1)
     state = jax.eval_shape(wm.Engine(model, program).reset)
     text = program.step.lower(program.place(model.networks), state, np.zeros((1, 1, 7), np.float32)).as_text()
     found = re.findall(r"stablehlo\.(all_\w+|collective_\w+|reduce_scatter)", text)

@@ -29,8 +29,8 @@ def computation(title, *lines):
     return f"{title} () -> () {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n\n"
 
 
-def follow(*lines, others=""):
-    return Timeline(others + computation("ENTRY %main", *lines), SLICE, range(8), ["advance", "decode"]).stages
+def follow(*lines, others="", taken=""):
+    return Timeline(others + computation("ENTRY %main", *lines), SLICE, range(8), ["advance", "decode"], taken).stages
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,30 @@ def test_a_loops_body_counts_each_time_and_scopes_name_the_stages():
     others = computation("%body", busy(1e-3, stage="vmap(decode)")) + computation("%test", "%n = s32[] constant(7)")
     stages = follow(busy(2e-3), f"%loop = {VMEM} while(%near), condition=%test, body=%body", others=others)
     assert (stages["advance"].seconds, stages["decode"].seconds) == pytest.approx((2e-3, 7e-3))
+
+
+def test_a_branch_counts_if_its_scope_is_the_one_taken():
+    others = computation("%no", busy(1e-3)) + computation("%yes", busy(5e-3))
+    line = (
+        f'%if = {VMEM} conditional(%near), branch_computations={{%no, %yes}}, metadata={{op_name="advance/draw/cond"}}'
+    )
+    seconds = [follow(line, others=others, taken=scope)["advance"].seconds for scope in ("draw", "predict")]
+    assert seconds == pytest.approx([5e-3, 1e-3])
+
+
+def test_a_fused_collective_moves_only_during_its_own_fusions():
+    others = computation("%part", f"%all = {VMEM} all-to-all(%near)")
+    start, done = (f"%async-collective-{end} = {VMEM} fusion(%near), calls=%part" for end in ("start", "done"))
+    alone, beside, within = (
+        follow(start, *between, done, others=others)["advance"].network
+        for between in ([], [busy(1e-5)], [busy(1e-5) + ", calls=%part"])
+    )
+    assert alone == beside == pytest.approx(within + 1e-5)
+
+
+def test_a_product_with_no_price_is_never_taken_for_a_copy():
+    with pytest.raises(ValueError, match="no price"):
+        follow(f"%product = {VMEM} convolution(%near, %near)")
 
 
 def test_a_kernel_is_never_quicker_than_its_operands_take_to_read():

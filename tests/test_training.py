@@ -74,7 +74,7 @@ def test_every_layout_takes_the_same_step(own_output_share):
     batch = rng.standard_normal((1, 4, 1, 3, 5, 4), np.float32).repeat(4, 0), np.ones((4, 3, 1, 2), np.float32)
     results = []
     for layout in (None, "data=2,seq=2,space=4"):
-        update = make_update(dit, lambda dit, batch, *rest: dit.loss(*batch, *rest), schedule, place(layout), 0)
+        update = make_update(dit, lambda dit, _, batch, *rest: dit.loss(*batch, *rest), schedule, place(layout), 0)
         progress, metrics = update(begin(dit, schedule), batch)
         results.append((metrics, [weight for weight in progress.weights if weight.ndim == 2]))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), *results)

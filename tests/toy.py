@@ -12,8 +12,11 @@ import worldmodel as wm
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.engine.engine import place
 from worldmodel.engine.model import Blueprint, Model
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.models.dit.config import DiTConfig
+from worldmodel.models.guesser import GuesserConfig
+from worldmodel.models.predictor import PredictorConfig
 from worldmodel.training.recipe import Recipe
 from worldmodel.training.update import Schedule
 
@@ -23,6 +26,7 @@ CODEC = AutoencoderConfig(4, 4, (16,), (16,), encoder_blocks=0, decoder_blocks=1
 DIT = DiTConfig(
     layers=2, width=24, heads=3, kv_heads=1, condition_width=16, patch=1, flow_after=1, sampling_steps=2, clip_frames=4
 )
+PREDICTOR, GUESSER = PredictorConfig(layers=1, width=16, heads=1, patch=1), GuesserConfig(16, history=6, choices=5)
 RECIPE = Recipe(CODEC, Schedule(150, 4, 2e-2, save_every=100), DIT, Schedule(300, 4, 2e-2, save_every=100))
 
 
@@ -45,13 +49,17 @@ def shaken(networks, seed=0):
     return jax.tree.map(lambda weight: weight + 0.1 * rng.standard_normal(weight.shape, np.float32), networks)
 
 
-def model(spec=SPEC, codec=CODEC, dynamics=DIT):
-    fresh = Model.untrained(Blueprint(spec, codec, dynamics), 0)
+def model(spec=SPEC, codec=CODEC, dynamics=DIT, predictor=None):
+    fresh = Model.untrained(Blueprint(spec, codec, dynamics, predictor), 0)
     return dataclasses.replace(fresh, networks=shaken(fresh.networks))
 
 
+def program(model, layout=None, backend=None, **options):
+    return Program(model.blueprint, place(layout), Options(**options), backend)
+
+
 def engine(model, layout=None, **options):
-    return wm.Engine(model, Program(model.blueprint, place(layout), **options))
+    return wm.Engine(model, program(model, layout, **options))
 
 
 def play(engine, state, actions):

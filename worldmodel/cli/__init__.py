@@ -15,6 +15,7 @@ COMMANDS = {
     "eval": "score a model on unseen episodes",
     "plan": "rank layouts for a TPU slice, with no TPU",
     "bench": "measure the step on the devices present",
+    "export": "write the step as a jax.export artefact",
 }
 USAGE = "\n".join(
     ["usage: worldmodel COMMAND [--help]", "", *(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items())]

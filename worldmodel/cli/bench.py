@@ -7,10 +7,13 @@ from typing import Annotated, Any
 import tyro
 
 from worldmodel.cli.options import Playback, first_word, parse
+from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import MAX_WORLDS
 from worldmodel.engine.model import Model, bundled_names
+from worldmodel.engine.speculation import require_guesses
 from worldmodel.errors import require_whole_number
-from worldmodel.evaluation.bench import Workbench, require_pytorch
+from worldmodel.evaluation.bench import Workbench, made_up_script, recorded_script, require_pytorch
+from worldmodel.play.latency import measure_latency
 from worldmodel.presets import PRESETS, Preset, open_model
 
 
@@ -22,6 +25,10 @@ class Bench(Playback):
     """A bundled name, a run folder or a preset."""
     count: int | None = None
     """Frames to time. By default 500, or as many as take 20 seconds."""
+    data: str | None = None
+    """An episode store whose actions are replayed. Without one, they are made up."""
+    speculate: int = 0
+    """Also replay the actions through the server, with no guesses and with this many, for their latency."""
     peer: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Also run the model in PyTorch, eager and compiled. It needs the bench extra."""
     plain: bool = True
@@ -53,21 +60,29 @@ def main(arguments: Sequence[str]) -> None:
     if options.count is not None:
         require_whole_number("--count", options.count, 1, 10**7)
     if options.peer:
-        require_pytorch()
+        require_pytorch(options)
     require_whole_number("--worlds", worlds, 1, MAX_WORLDS)
     model = Model.untrained(preset.blueprint, preset.seed) if preset else open_model(options.model)
-    bench = Workbench(model, options.program(model, chips), worlds)
+    require_guesses(options.speculate, model.networks.guesser)
+    spec = model.blueprint.spec
+    actions = made_up_script(spec) if options.data is None else recorded_script(Episodes(options.data), spec)
+    bench = Workbench(model, options.program(model, chips), worlds, actions)
     result, rate = bench.the_step(options.count), bench.matmul_rate()
     if options.profile is not None:
         bench.profile(options.profile)
     if options.plain:
         result |= bench.plain_paths()
-        result["speedup"] = result["plain"]["median_ms"] / result["median_ms"]
+        result["speedup"] = result["fps"] / result["plain"]["fps"]
+    if options.speculate:
+        played, seconds = bench.script(result["frames"])[:, 0, 0], result["p99_ms"] / 1000
+        result["latency"] = [measure_latency(bench.engine, each, played, seconds) for each in (0, options.speculate)]
     if options.peer:
         result["pytorch"] = bench.beside_pytorch()
         rate = max(rate, result["pytorch"]["matmul_flops_per_second"])
     reached = worlds * result["flops_per_frame"] / result["median_ms"] * 1000
-    result |= {"matmul_flops_per_second": rate, "share_of_matmul_rate": reached / rate}
+    # Skipped frames and integer products are not the work that the count describes.
+    is_counted = not options.extrapolate and options.precision != "int8"
+    result |= {"matmul_flops_per_second": rate, "share_of_matmul_rate": reached / rate if is_counted else None}
     print(json.dumps(result, indent=1) if options.json else "\n".join(_lines(result, options.profile)))
 
 
@@ -81,7 +96,9 @@ def _lines(result: dict[str, Any], profile: str | None) -> Iterator[str]:
         "PyTorch, compiled": peer.get("compiled"),
         "the step, between them": peer.get("step"),
     }
-    yield "{size}, {weights:,} weights in {precision}, {steps} pass(es) a frame".format(**result)
+    yield "{size}, {steps} pass(es) a frame, {weights:,} weights, held as {0:.1f} MB in {precision}".format(
+        result["weight_bytes"] / 1e6, **result
+    )
     yield "{worlds} world(s) on {device} as {layout}, kernels: ".format(**result) + (
         ", ".join(result["kernels"]) or "none"
     )
@@ -93,12 +110,19 @@ def _lines(result: dict[str, Any], profile: str | None) -> Iterator[str]:
     if "speedup" in result:
         yield f"The step is {result['speedup']:.1f} times as fast as the plain path."
     if peer:
-        yield "The step is {speedup:.2f} times as fast as PyTorch {version} at its best.".format(**peer)
+        yield "The step is {speedup:.2f} times as fast as PyTorch {version}, the faster of the two.".format(**peer)
         yield "Their frames differ by {difference:.3f} grey levels on average.".format(**peer)
-    yield (
-        f"{result['flops_per_frame'] / 1e9:,.2f} GFLOP a frame, at {result['share_of_matmul_rate']:.0%} of the "
-        f"measured matmul rate of {result['matmul_flops_per_second'] / 1e9:,.0f} GFLOP/s."
-    )
+    if result["extrapolate"]:
+        yield "{skipped:.0%} of the steps skipped the world model, by the {extrapolator} extrapolator.".format(**result)
+    for row in result.get("latency", ()):
+        yield (
+            "From action to sending, with {guesses} guess(es): {hit_rate:.0%} hits, mean {mean_ms:.2f} ms, median "
+            "{median_ms:.2f}, p99 {p99_ms:.2f}, misses alone {0:.2f}.".format(row["misses_mean_ms"] or 0, **row)
+        )
+    flops, rate = (result[name] / 1e9 for name in ("flops_per_frame", "matmul_flops_per_second"))
+    yield f"The model takes {flops:,.2f} GFLOP a frame, and the measured matmul rate is {rate:,.0f} GFLOP/s."
+    if result["share_of_matmul_rate"]:
+        yield "The step reaches {share_of_matmul_rate:.0%} of that.".format(**result)
     yield f"First frames: {result['first_median_ms']:.2f} ms, {result['first_memory_bytes'] / 1e6:.0f} MB in use."
     yield f"Last frames:  {result['last_median_ms']:.2f} ms, {result['last_memory_bytes'] / 1e6:.0f} MB in use."
     yield f"Peak memory: {result['peak_memory_bytes'] / 1e6:.0f} MB."

@@ -51,10 +51,18 @@ def main(arguments: Sequence[str]) -> None:
     if store.fingerprint == model.trained_on or (source and store.source == source):
         print("warning: the model was trained on these episodes, so the scores flatter it.", file=sys.stderr)
 
-    scores = evaluate(engine, store, out, options.clips, model.blueprint.dynamics.context_frames, options.long_play)
+    context = model.blueprint.dynamics.context_frames
+    scores = evaluate(engine, model.networks.guesser, store, out, options.clips, context, options.long_play)
     print(" " * 22 + "".join(f"{name:>14}" for name in scores["true_actions"]))
     for title, row in (("true actions", "true_actions"), ("another clip's actions", "other_actions")):
         print(f"{title:<22}" + "".join(f"{value:14.3f}" for value in scores[row].values()))
+    if options.extrapolate:
+        print(f"{scores['extrapolation']['skipped']:.1%} of the frames skipped the world model.")
+    if "guessing" in scores:
+        print(
+            "The next action is the last one {repeat:.1%} of the time, the first guess {one_guess:.1%}, and one of two "
+            "{two_guesses:.1%}: {two_guesses_on_changes:.1%} when it changes.".format(**scores["guessing"])
+        )
     if options.long_play:
         print(f"After a minute of rest: {scores['long_play']['rest_psnr']:.1f} dB against the start.")
         print(f"After {options.long_play:,} frames: {scores['long_play']['detail']:.0%} of the game's edge strength.")

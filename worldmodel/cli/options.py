@@ -12,11 +12,11 @@ import tyro
 from parallel.layout import Chips
 from worldmodel.engine.engine import Engine, place
 from worldmodel.engine.model import Model
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.errors import require_whole_number
-from worldmodel.layers.dense import Precision
 
-Options = TypeVar("Options")
+Flags = TypeVar("Flags")
 MAX_VIRTUAL_DEVICES = 512
 # The flags that take no value.
 SWITCHES = ("--json", "--peer", "--plain", "--no-plain")
@@ -42,26 +42,17 @@ class Placement:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Playback(Placement):
-    steps: int | None = None
-    """Sampling passes for each frame. By default, the model's own number."""
-    precision: Precision | None = None
-    """Of the matrices and their products. By default float32 on a CPU, and bfloat16 elsewhere."""
-    kernels: str = "default"
-    """Which fused kernels a TPU or GPU runs: default, all, none, or names with commas between them."""
-
+class Playback(Options, Placement):
     def program(self, model: Model, chips: Chips) -> Program:
-        return Program(model.blueprint, chips, self.steps, self.precision, self.kernels)
+        return Program(model.blueprint, chips, self)
 
     def open(self, name: str) -> tuple[Model, Engine]:
         chips, model = self.chips(), Model.open(name)
         return model, Engine(model, self.program(model, chips))
 
 
-def parse(
-    options: type[Options], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP
-) -> Options:
-    return tyro.cli(options, prog=f"worldmodel {command}", args=arguments, default=default)
+def parse(flags: type[Flags], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP) -> Flags:
+    return tyro.cli(flags, prog=f"worldmodel {command}", args=arguments, default=default)
 
 
 def first_word(arguments: Sequence[str], among: Sequence[str]) -> str | None:

@@ -9,10 +9,10 @@ import tyro
 from parallel.layout import Layout
 from parallel.slices import Slice
 from worldmodel.cli.options import first_word, parse
-from worldmodel.engine.program import MAX_STEPS
+from worldmodel.engine.options import Options
+from worldmodel.engine.speculation import require_guesses
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.kernels.backend import Backend
-from worldmodel.layers.dense import Precision
 from worldmodel.planning.display import show
 from worldmodel.planning.estimate import Job
 from worldmodel.planning.search import plan, why_nothing_fits
@@ -20,7 +20,7 @@ from worldmodel.presets import PRESETS, Preset, open_model
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Options):
     """Compile the step for a TPU slice, with no TPU, and rank layouts. A preset's fields are flags too."""
 
     model: tyro.conf.Positional[str]
@@ -31,12 +31,8 @@ class Plan:
     """Only this layout."""
     compile: int = 3
     """How many of the likeliest layouts to compile. With 0 the quick model answers alone, at once."""
-    steps: int | None = None
-    """Sampling passes for each frame. By default, the model's own number."""
-    precision: Precision = "bfloat16"
-    """Of the matrices and their products."""
-    kernels: str = "default"
-    """default, all, none, or names with commas between them."""
+    speculate: int = 0
+    """Frames made ahead of time for each one that is shown."""
     json: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Print a list, best first."""
 
@@ -57,11 +53,12 @@ def main(arguments: Sequence[str]) -> None:
     else:
         options = parse(Plan, "plan", arguments)
         blueprint = open_model(options.model).blueprint
-    steps = blueprint.dynamics.sampling_steps if options.steps is None else options.steps
-    require_whole_number("--steps", steps, 1, MAX_STEPS)
     require_whole_number("--compile", options.compile, 0, 10_000)
-    Backend.on("tpu", options.kernels)
-    job = Job(blueprint, Slice.parse(options.topology), steps, options.precision, options.kernels)
+    require_guesses(options.speculate, blueprint.guesser)
+    if Backend.on("tpu", options.kernels) != Backend.on("tpu") and not options.compile:
+        raise UserError("The quick model knows the default kernels alone. Leave out --kernels, or --compile 0.")
+    settled = options.settled(blueprint, blueprint.outline(), "tpu")
+    job = Job(blueprint, Slice.parse(options.topology), settled, options.speculate)
     ranked = plan(job, options.compile, None if options.layout is None else Layout.parse(options.layout))
     if options.json:
         print(json.dumps([each.to_json() for each in ranked], indent=1))

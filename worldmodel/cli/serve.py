@@ -5,7 +5,12 @@ import jax
 from tyro.conf import Positional
 
 from worldmodel.cli.options import Playback, parse
+from worldmodel.engine.speculation import require_guesses
 from worldmodel.play.server import listen, serve
+from worldmodel.play.service import Service, Switches
+
+# What the page's switches turn on, unless a flag says otherwise.
+USUAL_SHARE, USUAL_GUESSES = 1.0, 2
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,11 +23,15 @@ class Serve(Playback):
     """The address to listen on. Anyone who can reach it can play."""
     port: int = 8000
     """0 picks a free one."""
+    speculate: int = 0
+    """Make the frames of this many likely actions ahead of time. The page can switch this and extrapolation."""
 
 
 def main(arguments: Sequence[str]) -> None:
     options = parse(Serve, "serve", arguments)
     with listen(options.host, options.port) as listener:
-        _, engine = options.open(options.model)
+        model, engine = dataclasses.replace(options, extrapolate=options.extrapolate or USUAL_SHARE).open(options.model)
+        guesses = options.speculate or USUAL_GUESSES * (model.networks.guesser is not None)
+        require_guesses(guesses, model.networks.guesser)
         print(f"Compiling {options.model} for {jax.default_backend()}, {options.layout or 'one device'} …", flush=True)
-        serve(engine, listener)
+        serve(Service.of(engine, guesses, Switches(options.extrapolate > 0, options.speculate > 0)), listener)

@@ -8,6 +8,7 @@ from etils import epath
 
 from worldmodel.cli.options import Placement, first_word, parse
 from worldmodel.data.store import Episodes
+from worldmodel.engine.model import Model
 from worldmodel.errors import UserError
 from worldmodel.games.recording import record
 from worldmodel.presets import PRESETS, Preset, find_preset
@@ -17,7 +18,7 @@ from worldmodel.training.run import train
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Train(Placement):
-    """Train a codec, then a world model. Run again, it resumes. Flags change the preset's fields."""
+    """Train a codec, a world model, and what speeds it up. Run again, it resumes. Flags change the preset's fields."""
 
     preset: tyro.conf.Positional[str]
     """doom, tiny, mid, platform-256 or race-720"""
@@ -27,6 +28,9 @@ class Train(Placement):
     """The run's folder. By default, runs/PRESET."""
     steps: int | None = None
     """The most steps for each stage."""
+    teacher: str | None = None
+    """A bundled name or a run folder to distil. Its codec is used, and if its world model has the preset's settings,
+    training goes on from that."""
     settings: Annotated[Preset, tyro.conf.arg(name="")]
 
 
@@ -36,10 +40,15 @@ def main(arguments: Sequence[str]) -> None:
     find_preset(options.preset)
     preset = options.settings if options.steps is None else options.settings.capped(options.steps)
     chips, run = options.chips(), epath.Path(options.out or f"runs/{options.preset}")
+    teacher = None if options.teacher is None else Model.open(options.teacher)
+    if teacher and (preset.codec, options.settings.codec_training) != (defaults.codec, defaults.codec_training):
+        raise UserError(
+            "With --teacher the codec is the teacher's. Leave out the flags of --codec and --codec-training."
+        )
     preset.require_fit(chips)
     require_run_or_unused(run)
     store = _own_recording(run, preset) if options.data is None else Episodes(options.data)
-    train(preset, store, run, chips)
+    train(preset, store, run, chips, teacher)
     print(f"Trained. Samples are in {run / 'samples'}. Play it with: worldmodel serve {shlex.quote(str(run))}")
 
 

@@ -32,6 +32,12 @@ class Clips:
                 "Record longer episodes, or ask for shorter clips."
             )
 
+    def of(self, field: str, length: int) -> "Clips":
+        """Other clips from the same sequences, which are held only once."""
+        other = Clips(self._reader, field, length)
+        other._held = self._held
+        return other
+
     def __len__(self) -> int:
         return int(self._ends[-1]) if len(self._ends) else 0
 

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 from parallel.errors import LayoutError
 from parallel.layout import Chips, Layout
 from worldmodel.engine.model import Model
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Frames, Program, State
 from worldmodel.errors import UserError, require_whole_number
-from worldmodel.layers.dense import Precision
 from worldmodel.spec import Spec
 
 MAX_WORLDS = 65536
@@ -23,7 +23,7 @@ class Engine:
 
     def __init__(self, model: Model, program: Program) -> None:
         self._blueprint, self._starts, self._program = model.blueprint, model.starts, program
-        self._weights = program.place(model.networks)
+        self._weights, self._guesser = program.place(model.networks), model.networks.guesser
 
     @property
     def spec(self) -> Spec:
@@ -92,22 +92,19 @@ class Engine:
         return self._program.chips.put(per_world)
 
 
-def load(
-    model: str | os.PathLike[str],
-    layout: str | None = None,
-    *,
-    steps: int | None = None,
-    precision: Precision | None = None,
-    kernels: str = "default",
-) -> Engine:
+def load(model: str | os.PathLike[str], layout: str | None = None, **options: Any) -> Engine:
     """An engine for a bundled model or a run folder.
 
-    `layout` says how to share the work among devices, as in `"seq=4,space=4"`. `steps` is the number of sampling
-    passes for each frame, and `precision` is that of the matrices and their products: by default float32 on a CPU,
-    and bfloat16 elsewhere. `kernels` is default, all, none, or some of their names.
+    `layout` says how to share the work among devices, as in `"seq=4,space=4"`. The options are:
+
+    - `steps`, the sampling passes for each frame;
+    - `precision`: `"float32"`, the default on a CPU, `"bfloat16"`, the default elsewhere, or `"int8"`;
+    - `extrapolate`, the largest share of frames that skip the world model;
+    - `extrapolator`, which makes those frames: `"learned"` or `"linear"`;
+    - `kernels`: `"default"`, `"all"`, `"none"`, or some of their names.
     """
-    chips, opened = place(layout), Model.open(model)
-    return Engine(opened, Program(opened.blueprint, chips, steps, precision, kernels))
+    chosen, chips, opened = Options.named(options), place(layout), Model.open(model)
+    return Engine(opened, Program(opened.blueprint, chips, chosen))
 
 
 def place(layout: str | None) -> Chips:

@@ -1,4 +1,4 @@
-"""A playable model: a codec, a world model and some starting frames, and the folder that holds them."""
+"""A playable model: its networks and some starting frames, and the folder that holds them."""
 
 import dataclasses
 import os
@@ -18,6 +18,8 @@ from worldmodel.errors import UserError
 from worldmodel.files import read_header, write_header, write_whole
 from worldmodel.models.dit.config import DiTConfig
 from worldmodel.models.family import Family, FamilyConfig
+from worldmodel.models.guesser import Guesser, GuesserConfig
+from worldmodel.models.predictor import Predictor, PredictorConfig
 from worldmodel.spec import Spec
 
 FORMAT_VERSION = 1
@@ -26,12 +28,19 @@ BUNDLED = epath.Path(__file__).parent.parent / "pretrained"
 WAY_OUT = "Restore it from a copy. A run writes its model again when its train command is repeated."
 
 # A file names its kinds from this table, and so can never choose the code that runs.
-KINDS: dict[str, type] = {"autoencoder": AutoencoderConfig, "dit": DiTConfig}
+KINDS: dict[str, type] = {
+    "autoencoder": AutoencoderConfig,
+    "dit": DiTConfig,
+    "predictor": PredictorConfig,
+    "guesser": GuesserConfig,
+}
 
 
 class Networks(NamedTuple):
     codec: Codec
     dynamics: Family
+    predictor: Predictor | None = None
+    guesser: Guesser | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,22 +50,31 @@ class Blueprint:
     spec: Spec
     codec: CodecConfig
     dynamics: FamilyConfig
+    predictor: PredictorConfig | None = None
+    guesser: GuesserConfig | None = None
 
     def build(self, seed: int) -> Networks:
         """With random weights."""
         codec = self.codec.build(self.spec, nnx.Rngs(seed))
-        return Networks(codec, self.dynamics.build(self.spec, codec.latent, nnx.Rngs(seed + 1)))
+        return Networks(
+            codec,
+            self.dynamics.build(self.spec, codec.latent, nnx.Rngs(seed + 1)),
+            None if self.predictor is None else self.predictor.build(self.spec, codec.latent, nnx.Rngs(seed + 2)),
+            None if self.guesser is None else self.guesser.build(self.spec, nnx.Rngs(seed + 3)),
+        )
 
     def outline(self) -> Networks:
         """With shapes in place of weights."""
         return jax.eval_shape(lambda: self.build(0))
 
     def to_json(self) -> dict[str, Any]:
-        return {"spec": self.spec.to_json(), "codec": _tagged(self.codec), "dynamics": _tagged(self.dynamics)}
+        configs = {part: getattr(self, part) for part in Networks._fields}
+        return {"spec": self.spec.to_json()} | {part: _tagged(config) for part, config in configs.items() if config}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Blueprint":
-        return cls(Spec.from_json(fields["spec"]), _untagged(fields["codec"]), _untagged(fields["dynamics"]))
+        configs = {part: _untagged(fields[part]) for part in Networks._fields if part in fields}
+        return cls(Spec.from_json(fields["spec"]), **configs)
 
 
 def _tagged(config: Any) -> dict[str, Any]:
@@ -81,7 +99,17 @@ class Model:
     @classmethod
     def untrained(cls, blueprint: Blueprint, seed: int) -> "Model":
         starts = np.random.default_rng(seed).integers(0, 256, (1, *blueprint.spec.frame_shape), np.uint8)
-        return cls(blueprint, blueprint.build(seed), starts, {})
+        # On the host, like weights from a file. One chip may be too small for them.
+        with jax.default_device(jax.devices("cpu")[0]):
+            return cls(blueprint, jax.device_get(blueprint.build(seed)), starts, {})
+
+    def with_part(self, part: str, config: Any, network: Any) -> "Model":
+        """`part` is one of the fields of `Networks`."""
+        blueprint, networks = (
+            dataclasses.replace(self.blueprint, **{part: config}),
+            self.networks._replace(**{part: network}),
+        )
+        return dataclasses.replace(self, blueprint=blueprint, networks=networks)
 
     def save(self, folder: epath.Path) -> None:
         """The weights' file is named after its digest and the header is written last, so a reader never gets a mix."""

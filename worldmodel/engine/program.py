@@ -1,32 +1,29 @@
 """The jitted functions of an engine. They need a blueprint and chips, and take the weights as an argument."""
 
 import dataclasses
-import math
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
-from jaxtyping import Array, UInt8, UInt32
+from jaxtyping import Array, Bool, UInt8, UInt32
 
 from parallel.axis import Axis
 from parallel.layout import BY_DATA, WHOLE, Chips
-from parallel.weights import Sharded
+from worldmodel.engine.extrapolation import History, advance_or_skip
 from worldmodel.engine.model import Blueprint, Networks
+from worldmodel.engine.options import Options
+from worldmodel.engine.packing import Leaves, Packing
 from worldmodel.engine.stage import Stage, compiler_options
-from worldmodel.errors import UserError, require_whole_number
 from worldmodel.kernels.backend import Backend, use_backend
-from worldmodel.layers.dense import Precision, in_precision
-from worldmodel.models.family import Action, Actions, Family, Latent, Latents
+from worldmodel.models.family import Action, Actions, Latent, Latents
+from worldmodel.models.predictor import linear
 
 Frames = UInt8[Array, "worlds players height width 3"]
 Context = UInt8[Array, "worlds time players height width 3"]
 Seed = UInt32[Array, ""]
-# `jit` takes a flat list in a fraction of the time that it needs to walk a tree of modules.
-Leaves = list[Array]
 
-# The passes are unrolled, so compile time grows with their number.
-MAX_STEPS = 16
 # Named, so that a seed gives the same frames whatever JAX's default is set to.
 RANDOM = "threefry2x32"
 
@@ -34,6 +31,7 @@ RANDOM = "threefry2x32"
 class Weights(NamedTuple):
     codec: Leaves
     dynamics: Leaves
+    """With the predictor's, if it is used."""
 
 
 class Rows(NamedTuple):
@@ -41,6 +39,8 @@ class Rows(NamedTuple):
 
     dynamics: Any
     keys: UInt32[Array, "worlds 2"]
+    history: History | None
+    """For extrapolation, if it is on."""
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +52,13 @@ class State:
     """Padded to a multiple of the layout's `data`."""
     worlds: int = dataclasses.field(metadata={"static": True})
     home: str = dataclasses.field(metadata={"static": True})
-    """The layout and precision that it is padded, split and rounded for."""
+    """The layout and options that it is padded, split and rounded for."""
+
+    @property
+    def skipped(self) -> Bool[np.ndarray, " worlds"]:
+        """Whether each world's last frame was extrapolated."""
+        history = self.rows.history
+        return np.zeros(self.worlds, bool) if history is None else np.asarray(history.run)[: self.worlds] > 0
 
 
 @jax.tree_util.register_dataclass
@@ -67,31 +73,24 @@ class Undecoded:
 class Program:
     """`begin` and `step` are one jitted function each, or under a split layout two, with the latent sent between."""
 
-    def __init__(
-        self,
-        blueprint: Blueprint,
-        chips: Chips,
-        steps: int | None = None,
-        precision: Precision | None = None,
-        kernels: str | Backend = "default",
-    ) -> None:
-        self.steps = blueprint.dynamics.sampling_steps if steps is None else steps
-        require_whole_number("steps", self.steps, 1, MAX_STEPS)
-        self.precision = precision or ("float32" if chips.platform == "cpu" else "bfloat16")
-        if self.precision not in get_args(Precision):
-            raise UserError(f"precision must be {' or '.join(get_args(Precision))}, not {precision!r}.")
-        self.backend = kernels if isinstance(kernels, Backend) else Backend.on(chips.platform, kernels)
-        self.chips, self.home = chips, f"{chips.layout} in {self.precision}"
-        self._spec, self._outline = blueprint.spec, blueprint.outline()
-        self._codec, self._dynamics = map(jax.tree.structure, self._outline)
-        shapes = [weight.shape for weight in jax.tree.leaves(self._outline.dynamics)]
-        self._sharded = Sharded(shapes, chips.seq if chips.layout.weights == "sharded" else Axis())
-        self._rows = Rows(self._outline.dynamics.placement(chips.seq), BY_DATA)  # pyright: ignore[reportArgumentType]
+    def __init__(self, blueprint: Blueprint, chips: Chips, options: Options, backend: Backend | None = None) -> None:
+        self._spec, outline = blueprint.spec, blueprint.outline()
+        self.options: Any = options.settled(blueprint, outline, chips.platform)
+        self.backend = backend or Backend.on(chips.platform, options.kernels)
+        precision, share = self.options.precision, self.options.extrapolate
+        self.chips, self.home = chips, f"{chips.layout} in {precision}, extrapolating {share}"
+        self._latent, for_seq, for_space = outline.codec.latent, chips, chips.for_space
+        self._codec = Packing(outline.codec, precision, for_space, Axis())
+        split_over = chips.seq if chips.layout.weights == "sharded" else Axis()
+        self._dynamics = Packing(self._advancing(outline), precision, for_seq, split_over)
+        by_data: Any = BY_DATA
+        self._rows = Rows(outline.dynamics.placement(chips.seq), by_data, by_data if share else None)
 
-        for_seq, for_space, dynamics = chips, chips.for_space, self._sharded.specs()
         self._encode = for_space.on_each(self._encode_on_chip, (WHOLE, BY_DATA), BY_DATA)
-        self._start = for_seq.on_each(self._start_on_chip, (dynamics, BY_DATA, BY_DATA, WHOLE), self._rows)
-        self._options = compiler_options(chips.platform, sum(map(math.prod, shapes)))
+        self._start = for_seq.on_each(self._start_on_chip, (self._dynamics.specs, BY_DATA, BY_DATA, WHOLE), self._rows)
+        weights = sum(weight.size for weight in jax.tree.leaves(outline.dynamics))
+        self.compiler_options = compiler_options(chips.platform, weights, precision)
+        self._branch = jax.jit(for_seq.on_each(chips.data.broadcast, (self._rows, WHOLE), self._rows))
         self._stages: dict[str, Stage]
         self.begin: Any
         self.step: Any
@@ -109,19 +108,19 @@ class Program:
                 rows, latent = self._advance_on_chip(dynamics, rows, action)
                 return rows, self._decode_on_chip(codec, Undecoded(latent, state.worlds))
 
-            specs = (WHOLE, self._sharded.specs(), self._rows, BY_DATA), (self._rows, WHOLE)
+            specs = (WHOLE, self._dynamics.specs, self._rows, BY_DATA), (self._rows, WHOLE)
             rows, frames = self.chips.on_each(on_chip, *specs)(*weights, state.rows, action)
             return dataclasses.replace(state, rows=rows), frames
 
-        self._stages = {"step": Stage(step, self._options, donate=(1,))}
+        self._stages = {"step": Stage(step, self.compiler_options, donate=(1,))}
         return jax.jit(begin), self._stages["step"]
 
     def _on_two_meshes(self) -> tuple[Any, Any]:
         for_seq, for_space = self.chips, self.chips.for_space
         encode, start = jax.jit(self._encode), jax.jit(self._start)
-        specs = (self._sharded.specs(), self._rows, BY_DATA), (self._rows, BY_DATA)
-        advance = Stage(for_seq.on_each(self._advance_on_chip, *specs), self._options, donate=(1,))
-        decode = Stage(for_space.on_each(self._decode_on_chip, (WHOLE, BY_DATA), WHOLE), self._options)
+        specs = (self._dynamics.specs, self._rows, BY_DATA), (self._rows, BY_DATA)
+        advance = Stage(for_seq.on_each(self._advance_on_chip, *specs), self.compiler_options, donate=(1,))
+        decode = Stage(for_space.on_each(self._decode_on_chip, (WHOLE, BY_DATA), WHOLE), self.compiler_options)
 
         def begin(weights: Weights, frames: Context, actions: Actions, seed: Seed) -> Rows:
             return start(weights.dynamics, for_seq.put(encode(weights.codec, for_space.put(frames))), actions, seed)
@@ -137,20 +136,16 @@ class Program:
 
     def place(self, networks: Networks) -> Weights:
         """Each network on the chips that run it, in this program's precision."""
-        return jax.device_put(self._prepared(networks), self._weight_shardings())
+        return Weights(self._codec.packed(networks.codec), self._dynamics.packed(self._advancing(networks)))
 
-    def _prepared(self, networks: Networks) -> Weights:
-        codec, dynamics = (in_precision(jax.tree.leaves(network), self.precision) for network in networks)
-        return Weights(codec, [self._sharded.padded(weight) for weight in dynamics])
-
-    def _weight_shardings(self) -> Any:
-        dynamics: Any = [self.chips.sharding(spec) for spec in self._sharded.specs()]
-        return Weights([self.chips.for_space.sharding(WHOLE)] * self._codec.num_leaves, dynamics)  # pyright: ignore
+    def _advancing(self, networks: Networks) -> tuple[Any, Any]:
+        is_learned = self.options.extrapolate and self.options.extrapolator == "learned"
+        return networks.dynamics, networks.predictor if is_learned else None
 
     def shapes(self, worlds: int) -> tuple[Weights, State, Any]:
         """The arguments of `step`, as shapes that know their chips."""
-        weights = jax.tree.map(_placed, jax.eval_shape(self._prepared, self._outline), self._weight_shardings())
-        count, latent = self.chips.data.share_size(worlds) * self.chips.data.size, self._outline.codec.latent
+        weights = Weights(self._codec.shapes, self._dynamics.shapes)
+        count, latent = self.chips.data.share_size(worlds) * self.chips.data.size, self._latent
         moves = self._spec.players, len(self._spec.controls)
         rows = jax.eval_shape(
             self._start,
@@ -171,8 +166,7 @@ class Program:
         weights, state, action = self.shapes(worlds)
         if not self.chips.layout.split:
             return {"step": self._stages["step"].lower(weights, state, action)}
-        latent = self._outline.codec.latent
-        sent = jax.ShapeDtypeStruct((len(action), *latent.shape), latent.dtype)
+        sent = jax.ShapeDtypeStruct((len(action), *self._latent.shape), self._latent.dtype)
         undecoded = Undecoded(_placed(sent, self.chips.for_space.sharding(BY_DATA)), worlds)
         return {
             "advance": self._stages["advance"].lower(weights.dynamics, state.rows, action),
@@ -180,22 +174,38 @@ class Program:
         }
 
     def adopt(self, state: State) -> State:
-        """A state from another layout or precision, padded, rounded and placed for this one."""
+        """A state from another layout or other options, padded, rounded and placed for this one."""
 
         def refitted(array: Any, wanted: jax.ShapeDtypeStruct) -> Array:
             cropped = array[tuple(slice(size) for size in wanted.shape)].astype(wanted.dtype)
             padding = [(0, size - have) for size, have in zip(wanted.shape, cropped.shape, strict=True)]
             return jax.device_put(array.__array_namespace__().pad(cropped, padding, "edge"), wanted.sharding)
 
-        return State(jax.tree.map(refitted, state.rows, self.shapes(state.worlds)[1].rows), state.worlds, self.home)
+        _, wanted, action = self.shapes(state.worlds)
+        history, old = self._history(action.shape), state.rows.history
+        if history and old:
+            history = old._replace(share=history.share)
+        return State(jax.tree.map(refitted, state.rows._replace(history=history), wanted.rows), state.worlds, self.home)
+
+    def branch(self, state: State, group: int) -> State:
+        """A copy in which every group of `data` has the worlds of that one."""
+        return dataclasses.replace(state, rows=self._branch(state.rows, np.int32(group)))
+
+    def switched(self, state: State, extrapolates: bool) -> State:
+        """With extrapolation paused or going on, which needs no other program."""
+        history, share = state.rows.history, np.float32(self.options.extrapolate * extrapolates)
+        if history is None or np.all(np.asarray(history.share) == share):
+            return state
+        history = history._replace(share=self.chips.put(np.full(history.share.shape, share)))
+        return dataclasses.replace(state, rows=state.rows._replace(history=history))
+
+    def _history(self, action: tuple[int, ...]) -> History | None:
+        return History.empty(self._latent, action, self.options.extrapolate) if self.options.extrapolate else None
 
     # Everything below runs on each chip, for the worlds of its group.
 
-    def _family(self, weights: Leaves) -> Family:
-        return self._dynamics.unflatten(self._sharded.readable(weights))
-
     def _encode_on_chip(self, weights: Leaves, frames: Context) -> Latents:
-        codec = self._codec.unflatten(weights)
+        codec = self._codec.unpacked(weights)
         with use_backend(self.backend):
             return jax.vmap(jax.vmap(lambda frame: codec.encode(frame, self.chips.for_space.space)))(frames)
 
@@ -204,19 +214,27 @@ class Program:
         root = jax.random.key(seed, impl=RANDOM)
         keys, later = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(root, number)), out_axes=1)(numbers)
         with use_backend(self.backend):
-            dynamics = self._family(weights).begin(latents, actions, keys, self.chips.seq)
-        return Rows(dynamics, jax.random.key_data(later))
+            dynamics = self._dynamics.unpacked(weights)[0].begin(latents, actions, keys, self.chips.seq)
+        return Rows(dynamics, jax.random.key_data(later), self._history((len(actions), *actions.shape[2:])))
 
     @jax.named_scope("advance")
     def _advance_on_chip(self, weights: Leaves, rows: Rows, action: Action) -> tuple[Rows, Latent]:
-        keys, later = next_keys(rows.keys)
+        (family, predictor), (keys, later) = self._dynamics.unpacked(weights), next_keys(rows.keys)
+
+        def draw(state: Any) -> tuple[Any, Latent]:
+            return family.advance(state, action, keys, self.chips.seq, self.options.steps)
+
         with use_backend(self.backend):
-            dynamics, latent = self._family(weights).advance(rows.dynamics, action, keys, self.chips.seq, self.steps)
-        return Rows(dynamics, jax.random.key_data(later)), latent
+            if rows.history is None:
+                (dynamics, latent), history = draw(rows.dynamics), None
+            else:
+                given = rows.dynamics, rows.history, action, self.chips
+                dynamics, history, latent = advance_or_skip(family, draw, predictor or linear, *given)
+        return Rows(dynamics, jax.random.key_data(later), history), latent
 
     @jax.named_scope("decode")
     def _decode_on_chip(self, weights: Leaves, undecoded: Undecoded) -> Frames:
-        codec, chips = self._codec.unflatten(weights), self.chips.for_space
+        codec, chips = self._codec.unpacked(weights), self.chips.for_space
         with use_backend(self.backend):
             frames = jax.vmap(lambda one_world: codec.decode(one_world, chips.space))(undecoded.latent)
         return chips.data.gather(frames, along=0, total=undecoded.worlds)

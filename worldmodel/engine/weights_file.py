@@ -4,7 +4,6 @@ import hashlib
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from etils import epath
@@ -33,8 +32,8 @@ def read_arrays(file: epath.Path, digest: str, way_out: str) -> dict[str, np.nda
 
 
 def filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """`outline`, with these as its weights in float32."""
+    """`outline`, with these as its weights in float32, on the host."""
     wanted = named_weights(outline)
     if {name: array.shape for name, array in arrays.items()} != {name: each.shape for name, each in wanted.items()}:
         raise ValueError("it doesn't describe the weights beside it")
-    return jax.tree.structure(outline).unflatten([jnp.asarray(arrays[name].astype(np.float32)) for name in wanted])
+    return jax.tree.structure(outline).unflatten([arrays[name].astype(np.float32) for name in wanted])

@@ -10,8 +10,10 @@ from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.replay import replay
 from worldmodel.errors import UserError
+from worldmodel.evaluation.guessing import hit_rates
 from worldmodel.evaluation.scores import edge_strength, psnr, score
 from worldmodel.evaluation.video import write_video
+from worldmodel.models.guesser import Guesser
 from worldmodel.pictures import comparison_sheet, contact_sheet, save_png
 from worldmodel.progress import progress_bar
 
@@ -25,7 +27,7 @@ LONG_PLAY_WORLDS = 4
 
 
 def evaluate(
-    engine: Engine, store: Episodes, out: epath.Path, clips: int, context: int, long_play: int
+    engine: Engine, guesser: Guesser | None, store: Episodes, out: epath.Path, clips: int, context: int, long_play: int
 ) -> dict[str, dict[str, float]]:
     """Writes the report into `out`, and returns its scores."""
     if any(getattr(store.spec, part) != getattr(engine.spec, part) for part in ("frame_shape", "fps", "controls")):
@@ -35,16 +37,20 @@ def evaluate(
     given, real, actions = batch["frames"][:, :context], batch["frames"][:, context - 1 :], batch["actions"]
     others = np.concatenate([actions[:, : context - 1], np.roll(actions[:, context - 1 :], clips // 2, 0)], axis=1)
 
-    videos = {"real": real}
+    videos, skips = {"real": real}, []
     with progress_bar("rollouts", 2 * clips) as report:
         for done, (name, moves) in enumerate({"generated": actions, "with another clip's actions": others}.items()):
             parts = []
             for first in range(0, clips, WORLDS):
-                parts.append(replay(engine, given[first : first + WORLDS], moves[first : first + WORLDS]))
+                some = np.s_[first : first + WORLDS]
+                parts.append(replay(engine, given[some], moves[some], lambda state: skips.extend(state.skipped)))
                 report(done * clips + first + len(parts[-1]), "")
             videos[name] = np.concatenate(parts)
     real_views, true_views, other_views = map(_by_view, videos.values())
     scores = {"true_actions": score(real_views, true_views), "other_actions": score(real_views, other_views)}
+    scores["extrapolation"] = {"skipped": float(np.mean(skips[: len(skips) // 2]))}
+    if guesser is not None:
+        scores["guessing"] = hit_rates(guesser, store)
 
     out.mkdir(parents=True, exist_ok=True)
     with (out / "rollouts.npz").open("wb") as file:

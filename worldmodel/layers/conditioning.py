@@ -12,6 +12,12 @@ from worldmodel.spec import Spec
 FREQUENCIES = np.pi * np.array([0.5, 1.0, 2.0, 4.0], np.float32)
 
 
+def from_rest(spec: Spec, actions: Float[Array, "*moments controls"]) -> Float[Array, "*moments controls"]:
+    """Each control as 0 at rest, and as 2 or -2 at the far end of its range."""
+    reach = np.array([max(c.high - c.rest, c.rest - c.low) for c in spec.control_details], np.float32)
+    return 2 * (actions - spec.action()) / reach
+
+
 class Conditioning(nnx.Module):
     """One embedding of every player's last `moments` actions and of `levels` numbers from 0 to 1."""
 
@@ -24,10 +30,7 @@ class Conditioning(nnx.Module):
     def __call__(
         self, actions: Float[Array, "*frames moments players controls"], levels: Float[Array, "*frames levels"]
     ) -> Float[Array, "*frames width"]:
-        controls = self.spec.control_details
-        rest = np.array([control.rest for control in controls], np.float32)
-        reach = np.array([max(c.high - c.rest, c.rest - c.low) for c in controls], np.float32)
         phases = levels[..., None] * FREQUENCIES
-        features = [2 * (actions - rest) / reach, jnp.sin(phases) / 2, (jnp.cos(phases) - 1) / 2]
+        features = [from_rest(self.spec, actions), jnp.sin(phases) / 2, (jnp.cos(phases) - 1) / 2]
         joined = jnp.concatenate([feature.reshape(*levels.shape[:-1], -1) for feature in features], axis=-1)
         return jax.nn.silu(self.second(jax.nn.silu(self.first(joined))))

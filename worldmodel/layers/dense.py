@@ -9,14 +9,24 @@ from flax import nnx
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
+from parallel.weights import when_needed
 from worldmodel.kernels.backend import current_backend
+from worldmodel.layers.int8 import Int8
 
-Precision = Literal["float32", "bfloat16"]
+FloatPrecision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8"]
 
 
-def in_precision(weights: list[Array], precision: str) -> list[Array]:
-    """Layers multiply in the precision of their matrices. Biases, scales and positions stay as they are."""
-    return [weight.astype(precision) if weight.ndim == 2 else weight for weight in weights]
+def in_precision(network: Any, precision: str, around: str = "float32") -> Any:
+    """Layers multiply in the precision of their matrices. Biases, scales and positions stay as they are.
+
+    `around` is the precision of all that lies between the products in int8.
+    """
+
+    def rounded(matrix: Array) -> Any:
+        return Int8.of(matrix, around) if precision == "int8" else matrix.astype(precision)
+
+    return jax.tree.map(lambda weight: rounded(weight) if weight.ndim == 2 else weight, network)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -55,22 +65,37 @@ def initial_weights(rngs: nnx.Rngs, inputs: int, outputs: int, gain: float) -> n
 
 
 class Dense(nnx.Module):
-    """The result is float32, or if the layer is `narrow`, in the weights' precision."""
+    """The result is float32, or if the layer is `narrow`, in the weights' precision.
+
+    Under int8 only the `bulk` layers, which have nearly all of the FLOPs, multiply in integers. The others carry the
+    picture itself, and their matrices are widened as they are read.
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0, bias: bool = True, narrow: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        rngs: nnx.Rngs,
+        *,
+        gain: float = 1.0,
+        bias: bool = True,
+        narrow: bool = False,
+        bulk: bool = False,
     ) -> None:
         self.weights = initial_weights(rngs, inputs, outputs, gain)
         self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
-        self.is_narrow = narrow
+        self.is_narrow, self.is_bulk = narrow or bulk, bulk
 
     def __call__(self, rows: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        weights = self.weights[...]
+        stored, rows = when_needed(self.weights.get_raw_value(), rows)
+        weights = stored[...]
         flat, wanted = rows.reshape(-1, len(weights)).astype(weights.dtype), jnp.dtype(jnp.float32)
-        if weights.dtype == jnp.float32:
+        wanted = weights.dtype if self.is_narrow else wanted
+        if isinstance(stored, Int8) and self.is_bulk:
+            product = stored.product(flat)
+        elif weights.dtype == jnp.float32:
             product = flat @ weights
         else:
-            wanted = weights.dtype if self.is_narrow else wanted
             # A CPU's bfloat16 instructions give float32, and XLA uses them only when asked for that.
             product: Any = _narrow_product(
                 flat, weights, jnp.float32 if current_backend().platform == "cpu" else wanted

@@ -4,11 +4,12 @@ Every method runs inside `shard_map`, on a batch of worlds with a key for each. 
 Arguments and results, the state apart, are whole on every chip of `seq`. How the work is shared is the family's affair.
 """
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from parallel.cost import Work
 from parallel.sequence import Seq
@@ -19,11 +20,29 @@ Latent = Shaped[Array, "worlds players ..."]
 Latents = Shaped[Array, "worlds time players ..."]
 Action = Float[Array, "worlds players controls"]
 Actions = Float[Array, "worlds time-1 players controls"]
+Tree = TypeVar("Tree")
+
+
+def choose(is_first: Bool[Array, " worlds"], first: Tree, second: Tree) -> Tree:
+    """World by world."""
+    return jax.tree.map(lambda a, b: jnp.where(is_first.reshape(-1, *[1] * (a.ndim - 1)), a, b), first, second)
+
+
+class Teacher(NamedTuple):
+    """A trained world model, and the passes that it samples in."""
+
+    family: "Family"
+    steps: int
 
 
 class Family(Protocol):
-    def loss(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Metrics:
-        """This chip's share of each metric's mean. The entry named `loss` is minimised."""
+    def loss(
+        self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, teacher: Teacher | None = None
+    ) -> Metrics:
+        """This chip's share of each metric's mean. The entry named `loss` is minimised.
+
+        A `teacher` is of the same family and codec, and of any size. This model then learns to do its work in one pass.
+        """
         ...
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Any:
@@ -36,6 +55,13 @@ class Family(Protocol):
 
     def advance(self, state: Any, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[Any, Latent]:
         """The next state and the next latent, sampled in `steps` passes."""
+        ...
+
+    def skip(self, state: Any, advanced: Any, skips: Bool[Array, " worlds"], action: Action, latent: Latent) -> Any:
+        """The state after `latent`, which for the worlds that `skips` marks was made elsewhere.
+
+        `advanced` is what `advance` made of `state`, or if every world skips, it may be `state` itself.
+        """
         ...
 
     def advance_uncached(
@@ -59,6 +85,10 @@ class FamilyConfig(Protocol):
     @property
     def sampling_steps(self) -> int:
         """The default for `steps`."""
+        ...
+
+    def distilled(self) -> "FamilyConfig":
+        """The settings that the same weights have once they have learnt from a teacher."""
         ...
 
     def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family: ...

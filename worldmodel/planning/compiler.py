@@ -1,6 +1,7 @@
 """Compiles the real step for a slice. It does so in a child process, since libtpu reads its settings as it loads."""
 
 import dataclasses
+import functools
 import importlib.util
 import json
 import os
@@ -15,10 +16,12 @@ from parallel.cost import Cost
 from parallel.layout import Chips, Layout
 from parallel.slices import Slice
 from parallel.timeline import Timeline
+from worldmodel.engine.extrapolation import DRAW, PREDICT, most_skipped
 from worldmodel.engine.model import Blueprint
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
-from worldmodel.planning.estimate import Estimate, Job
+from worldmodel.planning.estimate import Estimate, Job, QuickModel
 
 UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
@@ -35,9 +38,14 @@ def require_compiler() -> None:
         )
 
 
-def compile_layout(job: Job, quick: Estimate, handover: float) -> Estimate:
+def compile_layout(job: Job, model: QuickModel, quick: Estimate) -> Estimate:
     """If the compiler finds that the layout doesn't fit, it gives no schedule, and the `quick` times stand."""
-    request = vars(job) | {"blueprint": job.blueprint.to_json(), "slice": str(job.slice), "layout": str(quick.layout)}
+    request = {
+        "blueprint": job.blueprint.to_json(),
+        "slice": str(job.slice),
+        "layout": str(quick.layout),
+        "options": job.options.given(),
+    }
     environment = os.environ | job.slice.environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-P", "-m", __name__]
     child = subprocess.run(command, input=json.dumps(request), env=environment, capture_output=True, text=True)
@@ -51,16 +59,16 @@ def compile_layout(job: Job, quick: Estimate, handover: float) -> Estimate:
     if "stages" not in answer:
         return dataclasses.replace(quick, hbm_bytes=max(answer["hbm_bytes"], quick.hbm_bytes), fits=False)
     stages = {name: Cost(**cost) for name, cost in answer["stages"].items()}
-    stages["decode"].network += handover
-    fits = answer["hbm_bytes"] <= job.slice.device.hbm_bytes
-    return Estimate(quick.layout, stages, answer["hbm_bytes"], fits, is_compiled=True)
+    stages["decode"].network += model.handover(quick.layout)
+    hbm_bytes = answer["hbm_bytes"] + model.for_guesses(quick.layout)
+    return Estimate(quick.layout, stages, hbm_bytes, hbm_bytes <= job.slice.device.hbm_bytes, True, quick.rounds)
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     where, layout = Slice.parse(request["slice"]), Layout.parse(request["layout"])
     devices = where.described()
     chips, blueprint = Chips(layout, devices), Blueprint.from_json(request["blueprint"])
-    program = Program(blueprint, chips, request["steps"], request["precision"], request["kernels"])
+    program = Program(blueprint, chips, Options(**request["options"]))
     stages, hbm_bytes = {}, 0
     for name, lowered in program.lowered(layout.data).items():
         try:
@@ -72,7 +80,11 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
             return {"hbm_bytes": round(max(sizes, default=0))}
         mesh = (chips.for_space if name == "decode" else chips).mesh
         numbers = [devices.index(device) for device in mesh.devices.flat]
-        stages |= Timeline(compiled.as_text(), where, numbers, [name] if layout.split else ["advance", "decode"]).stages
+        names, share = [name] if layout.split else ["advance", "decode"], most_skipped(program.options.extrapolate)
+        follow = functools.partial(Timeline, compiled.as_text(), where, numbers, names)
+        drawing = follow(taken=DRAW).stages
+        predicting = follow(taken=PREDICT).stages if share else drawing
+        stages |= {each: drawing[each].blended(predicting[each], share) for each in names}
         hbm_bytes = max(hbm_bytes, _held(compiled.memory_analysis()))
     return {"stages": {name: vars(cost) for name, cost in stages.items()}, "hbm_bytes": hbm_bytes}
 

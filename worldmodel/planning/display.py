@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from worldmodel.engine.extrapolation import most_skipped
 from worldmodel.planning.estimate import Estimate, Job
 
 MAX_ROWS, BAR_WIDTH, PAGE_WIDTH = 24, 48, 160
@@ -14,11 +15,19 @@ MAX_ROWS, BAR_WIDTH, PAGE_WIDTH = 24, 48, 160
 
 def show(job: Job, ranked: Sequence[Estimate]) -> None:
     console, rows = Console(width=PAGE_WIDTH, highlight=False, markup=False), ranked[:MAX_ROWS]
-    spec, device = job.blueprint.spec, job.slice.device
+    spec, device, options = job.blueprint.spec, job.slice.device, job.options
     console.print(
-        f"Estimates, not measurements: {spec.width}x{spec.height} in {job.precision}, {job.steps} pass(es) a frame, on "
-        f"{job.slice}, which has {len(job.slice.places)} device(s) of {device.hbm_bytes / 1e9:.1f} GB."
+        f"Estimates, not measurements: {spec.width}x{spec.height} in {options.precision}, {options.steps} pass(es) a "
+        f"frame, on {job.slice}, which has {len(job.slice.places)} device(s) of {device.hbm_bytes / 1e9:.1f} GB."
     )
+    if options.extrapolate:
+        console.print(
+            f"Times are means for a held action, when {most_skipped(options.extrapolate):.0%} of frames are skipped."
+        )
+    if job.guesses:
+        console.print(
+            f"Each frame is one of {job.guesses} guess(es), shared among the groups of data. Latency is a miss's."
+        )
     console.print(_table(rows))
     console.print(_chart(rows))
     console.print("\nfps is one world's. HBM is the fullest device's, and wire is what a device sends for a frame.")

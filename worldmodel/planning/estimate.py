@@ -12,6 +12,7 @@ from parallel.cost import Cost, Work, attention_seconds
 from parallel.layout import TPU_TILE_ROWS, Layout
 from parallel.sequence import Seq
 from parallel.slices import Slice, bytes_sent
+from worldmodel.engine.extrapolation import most_skipped
 from worldmodel.engine.model import Blueprint
 
 # Of the peak, for products of a few hundred rows together with the vector work between them.
@@ -24,9 +25,14 @@ class Job:
 
     blueprint: Blueprint
     slice: Slice
-    steps: int
-    precision: str = "bfloat16"
-    kernels: str = "default"
+    options: Any
+    """Settled `Options`."""
+    guesses: int = 0
+    """Frames that speculation makes for each one that is shown."""
+
+    def rounds(self, layout: Layout) -> int:
+        """Steps for each frame, when a guess is right. Each group of `data` takes one guess."""
+        return max(1, math.ceil(self.guesses / layout.data))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Estimate:
     """On the device that holds most."""
     fits: bool
     is_compiled: bool = False
+    rounds: int = 1
 
     @property
     def latency(self) -> float:
@@ -46,7 +53,8 @@ class Estimate:
     @property
     def fps(self) -> float:
         """Of one world. Stages with chips of their own overlap, and the slower sets the pace."""
-        return 1 / (max(stage.seconds for stage in self.stages.values()) if self.layout.split else self.latency)
+        pace = max(stage.seconds for stage in self.stages.values()) if self.layout.split else self.latency
+        return 1 / (self.rounds * pace)
 
     def to_json(self) -> dict[str, Any]:
         wires = [stage.wire_bytes for stage in self.stages.values()]
@@ -73,10 +81,11 @@ class Estimate:
 
 class QuickModel:
     def __init__(self, job: Job) -> None:
-        self._job, outline = job, job.blueprint.outline()
-        self._latent, self._value_bytes = outline.codec.latent, jnp.dtype(job.precision).itemsize
+        self._job, outline, self._is_int8 = job, job.blueprint.outline(), job.options.precision == "int8"
+        self._latent, self._weight_bytes = outline.codec.latent, jnp.dtype(job.options.precision).itemsize
+        self._value_bytes = max(2, self._weight_bytes)
         self._codec_bytes, self._dynamics_bytes = (
-            self._value_bytes * sum(weight.size for weight in jax.tree.leaves(network)) for network in outline
+            self._weight_bytes * sum(weight.size for weight in jax.tree.leaves(network)) for network in outline[:2]
         )
 
     def handover(self, layout: Layout) -> float:
@@ -88,24 +97,42 @@ class QuickModel:
 
     def estimate(self, layout: Layout) -> Estimate:
         job, seq = self._job, Seq(size=layout.seq, exchange=layout.attention, tile=TPU_TILE_ROWS)
-        work, held = job.blueprint.dynamics.work(self._latent, seq, job.steps, self._value_bytes), self._dynamics_bytes
+        steps, held = job.options.steps, self._dynamics_bytes
+        work = job.blueprint.dynamics.work(self._latent, seq, steps, self._value_bytes)
         if layout.weights == "sharded":
-            work = dataclasses.replace(work, collectives=(*work.collectives, ("all-gather", held, job.steps)))
+            work = dataclasses.replace(work, collectives=(*work.collectives, ("all-gather", held, steps)))
             held /= layout.seq
         first = layout.seq * layout.split
         decoding = job.blueprint.codec.work(self._latent, Axis(size=layout.space), self._value_bytes)
         advance, decode = self._cost(work, range(layout.seq)), self._cost(decoding, range(first, first + layout.space))
         decode.network += self.handover(layout)
+        if job.options.extrapolate:
+            advance = advance.blended(self._predicting(seq), most_skipped(job.options.extrapolate))
         hbm_bytes = round((max if layout.split else sum)([held + work.state_bytes, self._codec_bytes]))
+        hbm_bytes += self.for_guesses(layout)
         fits = hbm_bytes <= job.slice.device.hbm_bytes
-        return Estimate(layout, {"advance": advance, "decode": decode}, hbm_bytes, fits)
+        return Estimate(layout, {"advance": advance, "decode": decode}, hbm_bytes, fits, rounds=job.rounds(layout))
+
+    def for_guesses(self, layout: Layout) -> int:
+        """Bytes for their copies of the state."""
+        job, seq = self._job, Seq(size=layout.seq, exchange=layout.attention, tile=TPU_TILE_ROWS)
+        state_bytes = job.blueprint.dynamics.work(self._latent, seq, 1, self._value_bytes).state_bytes
+        return round(state_bytes * job.rounds(layout)) if job.guesses else 0
+
+    def _predicting(self, seq: Seq) -> Cost:
+        predictor = self._job.blueprint.predictor
+        if predictor is None or self._job.options.extrapolator != "learned":
+            return Cost()
+        return self._cost(predictor.network().work(self._latent, seq, 1, self._value_bytes), range(seq.size))
 
     def _cost(self, work: Work, group: range) -> Cost:
         where, device = self._job.slice, self._job.slice.device
-        cost = Cost(work.flops / (MATRIX_SHARE * device.flops) + attention_seconds(device, *work.attention))
+        rate = MATRIX_SHARE * device.flops * (device.int8_speedup if self._is_int8 and work.weights else 1)
+        moved = work.moved_bytes + work.weights * self._weight_bytes
+        cost = Cost(work.flops / rate + attention_seconds(device, *work.attention))
         # Weights are fetched ahead, during other work. If they take longer than all of it, that is all that counts.
-        if work.moved_bytes / device.hbm_rate > cost.compute:
-            cost = Cost(memory=work.moved_bytes / device.hbm_rate)
+        if moved / device.hbm_rate > cost.compute:
+            cost = Cost(memory=moved / device.hbm_rate)
         for kind, size, count in work.collectives if len(group) > 1 else ():
             cost.network += count * where.seconds(kind, group[:2] if kind == "collective-permute" else group, size)
             cost.wire_bytes += count * bytes_sent(kind, len(group), size)

@@ -38,7 +38,7 @@ def plan(job: Job, compiles: int, only: Layout | None = None) -> list[Estimate]:
             while (layout := _next(ranked, tried, compiles)) is not None:
                 report(min(len(tried), compiles - 1), str(layout))
                 try:
-                    tried[layout] = compile_layout(job, quick[layout], model.handover(layout))
+                    tried[layout] = compile_layout(job, model, quick[layout])
                 except RefusedError as refusal:
                     if not (refusals_left := refusals_left - 1):
                         raise

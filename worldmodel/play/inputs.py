@@ -1,11 +1,9 @@
 """A player's controls between one frame and the next."""
 
 import numpy as np
-from jaxtyping import Float32
 
+from worldmodel.engine.speculation import Action
 from worldmodel.spec import Spec
-
-Action = Float32[np.ndarray, " controls"]
 
 
 class Inputs:

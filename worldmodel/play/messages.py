@@ -3,8 +3,9 @@
 import dataclasses
 import json
 
+from worldmodel.engine.speculation import Action
 from worldmodel.errors import UserError, require_whole_number
-from worldmodel.play.inputs import Action
+from worldmodel.play.service import Switches
 from worldmodel.spec import Spec
 
 MAX_ID = 2**32 - 1
@@ -27,7 +28,7 @@ class Reset: ...
 class Shown: ...
 
 
-Message = Hold | Pause | Reset | Shown
+Message = Hold | Pause | Reset | Shown | Switches
 
 
 def parse(text: object, spec: Spec) -> Message:
@@ -43,11 +44,14 @@ def parse(text: object, spec: Spec) -> Message:
             return Hold(fields.get("id", 0), spec.action(**controls))
         case {"type": "pause", "paused": bool(paused)}:
             return Pause(paused)
+        case {"type": "switches", "extrapolate": bool(extrapolate), "speculate": bool(speculate)}:
+            return Switches(extrapolate, speculate)
         case {"type": "reset"}:
             return Reset()
         case {"type": "shown"}:
             return Shown()
     raise UserError(
         'A message must be {"type": "input", "controls": {…}}, {"type": "pause", "paused": true or false}, '
-        '{"type": "reset"} or {"type": "shown"}.'
+        '{"type": "switches", "extrapolate": true or false, "speculate": true or false}, {"type": "reset"} or '
+        '{"type": "shown"}.'
     )

@@ -1,30 +1,27 @@
 """One connected page and its world."""
 
 import asyncio
-import concurrent.futures
+import contextlib
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable
 from typing import NamedTuple
 
-import jax
-import numpy as np
-import simplejpeg
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from worldmodel.engine.engine import Engine
-from worldmodel.engine.program import Frames, State
 from worldmodel.errors import UserError
-from worldmodel.pictures import contact_sheet
 from worldmodel.play import messages
-from worldmodel.play.inputs import Action, Inputs
+from worldmodel.play.ahead import NextFrame
+from worldmodel.play.clock import Clock
+from worldmodel.play.inputs import Inputs
+from worldmodel.play.service import Service, Switches
 
-JPEG_QUALITY = 95
 # A frame goes out only while the page has shown all but this many. So frames never queue in the network either.
 FRAMES_IN_FLIGHT = 3
 MAX_MESSAGES_PER_SECOND = 1000
-# The frame's number, the id of the last input that shaped it, and the milliseconds that it took to make.
-FRAME_HEADER = struct.Struct("<IIf")
+# The frame's number, the id of the last input that shaped it, the milliseconds that it was waited for, and flags.
+FRAME_HEADER = struct.Struct("<IIfI")
+SKIPPED, GUESSED = 1, 2
 
 
 class Started(NamedTuple):
@@ -33,36 +30,30 @@ class Started(NamedTuple):
     number: int
     input_id: int
     since: float
-    frames: Frames
-
-
-def advance(engine: Engine, state: State, action: Action) -> tuple[State, Frames]:
-    """The page steers the first player, and any others rest. It waits for the state, but not for the frames."""
-    state, frames = engine.step(state, np.stack([action, *[engine.spec.action()] * (engine.spec.players - 1)]))
-    return jax.block_until_ready(state), frames
-
-
-def as_jpeg(frames: Frames) -> bytes:
-    """All the players' views, side by side."""
-    return simplejpeg.encode_jpeg(np.ascontiguousarray(contact_sheet(np.asarray(frames)[None])), JPEG_QUALITY)
+    """When its input arrived, or with none, when it was due."""
+    flags: int
+    jpeg: Awaitable[bytes]
 
 
 class Player:
-    def __init__(
-        self, socket: web.WebSocketResponse, engine: Engine, worker: concurrent.futures.Executor, seeds: Iterator[int]
-    ) -> None:
-        self._socket, self._engine, self._worker, self._seeds = socket, engine, worker, seeds
-        self._inputs, self._input_id = Inputs(engine.spec), 0
-        self._state: State | None = None
+    def __init__(self, socket: web.WebSocketResponse, service: Service) -> None:
+        self._socket, self._service, self._switches = socket, service, service.at_first
+        self._inputs, self._input_id = Inputs(service.spec), 0
+        self._arrived: float | None = None
+        self._has_input = asyncio.Event()
+        self._next: NextFrame | None = None
         self._paused, self._wants_reset = False, True
         self._started: asyncio.Queue[Started] = asyncio.Queue()
-        self._newest: bytes | None = None
+        self._newest: tuple[Started, bytes] | None = None
         self._in_flight = 0
         self._may_send = asyncio.Event()
 
     async def play(self) -> None:
         """Returns when the page goes away."""
-        await self._socket.send_json({"type": "hello", "spec": self._engine.spec.to_json()})
+        offered = {
+            name: getattr(self._switches, name) for name in Switches._fields if getattr(self._service.offered, name)
+        }
+        await self._socket.send_json({"type": "hello", "spec": self._service.spec.to_json(), "switches": offered})
         tasks = [asyncio.create_task(job()) for job in (self._listen, self._tick, self._finish, self._send)]
         try:
             for finished in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -70,6 +61,8 @@ class Player:
         finally:
             for task in tasks:
                 task.cancel()
+            if self._next:
+                self._next.abandon()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _listen(self) -> None:
@@ -83,7 +76,7 @@ class Player:
                 await refuse(self._socket, f"More than {MAX_MESSAGES_PER_SECOND} messages a second. Send changes only.")
                 return
             try:
-                self._obey(messages.parse(received.data, self._engine.spec))
+                self._obey(messages.parse(received.data, self._service.spec))
             except UserError as error:
                 await self._socket.send_json({"type": "error", "message": str(error)})
 
@@ -91,7 +84,13 @@ class Player:
         match message:
             case messages.Hold(input_id, action):
                 self._inputs.hold(action)
-                self._input_id = input_id
+                self._input_id, self._arrived = input_id, self._arrived or time.perf_counter()
+                self._has_input.set()
+            case Switches():
+                for name, wanted, offered in zip(Switches._fields, message, self._service.offered, strict=True):
+                    if wanted and not offered:
+                        raise UserError(f"This server can't {name} with this model.")
+                self._switches = message
             case messages.Pause(paused):
                 self._paused = paused
                 self._inputs.release()
@@ -103,33 +102,44 @@ class Player:
 
     async def _tick(self) -> None:
         loop, number = asyncio.get_running_loop(), 0
-        due = loop.time()
+        clock = Clock(self._service.fps, loop.time())
         while True:
+            since, self._arrived = self._arrived or time.perf_counter(), None
+            self._has_input.clear()
+            clock.tick(loop.time())
             if self._wants_reset or not self._paused:
-                seed = next(self._seeds) if self._wants_reset else None
-                self._wants_reset, input_id = False, self._input_id
-                since, frames = await loop.run_in_executor(self._worker, self._advance, self._inputs.take(), seed)
-                # The world stays at most one frame ahead of the decoder.
-                await self._started.join()
-                self._started.put_nowait(Started(number % 2**32, input_id, since, frames))
+                await self._begin_frame(number % 2**32, since)
                 number += 1
-            # A late frame makes the game slower for a moment. It is not made up for by a burst.
-            due = max(due + 1 / self._engine.spec.fps, loop.time())
-            await asyncio.sleep(due - loop.time())
+            # Even with no time to wait, this lets the frame go out and other players have their turn.
+            await asyncio.sleep(clock.earliest - loop.time())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(clock.latest):
+                    await self._has_input.wait()
 
-    def _advance(self, action: Action, seed: int | None) -> tuple[float, Frames]:
-        since = time.perf_counter()
-        if seed is not None or self._state is None:
-            self._state = self._engine.reset(seed=seed or 0)
-        self._state, frames = advance(self._engine, self._state, action)
-        return since, frames
+    async def _begin_frame(self, number: int, since: float) -> None:
+        speculator, worker = self._service.speculator, self._service.worker
+        input_id, action, switches = self._input_id, self._inputs.take(), self._switches
+        if self._wants_reset or self._next is None:
+            self._wants_reset = False
+            if self._next:
+                self._next.abandon()
+            start = await asyncio.get_running_loop().run_in_executor(
+                worker, speculator.start, next(self._service.seeds)
+            )
+            self._next = NextFrame(speculator, worker, start)
+        outcome, jpeg, was_guessed = await self._next.take(action, switches.extrapolate)
+        # The world stays at most one frame ahead of the decoder.
+        await self._started.join()
+        self._started.put_nowait(
+            Started(number, input_id, since, SKIPPED * outcome.skipped + GUESSED * was_guessed, jpeg)
+        )
+        self._next = NextFrame(speculator, worker, outcome.moment)
+        if switches.speculate:
+            self._next.guess(after=self._started.join, extrapolates=switches.extrapolate)
 
     async def _finish(self) -> None:
-        """Apart from `_tick`, so that one frame is decoded and compressed while the next is worked out."""
         while frame := await self._started.get():
-            jpeg = await asyncio.to_thread(as_jpeg, frame.frames)
-            milliseconds = 1000 * (time.perf_counter() - frame.since)
-            self._newest = FRAME_HEADER.pack(frame.number, frame.input_id, milliseconds) + jpeg
+            self._newest = frame, await frame.jpeg
             self._may_send.set()
             self._started.task_done()
 
@@ -137,9 +147,12 @@ class Player:
         while await self._may_send.wait():
             self._may_send.clear()
             if self._newest is not None and self._in_flight < FRAMES_IN_FLIGHT:
-                frame, self._newest = self._newest, None
+                (frame, jpeg), self._newest = self._newest, None
                 self._in_flight += 1
-                await self._socket.send_bytes(frame)
+                milliseconds = 1000 * (time.perf_counter() - frame.since)
+                await self._socket.send_bytes(
+                    FRAME_HEADER.pack(frame.number, frame.input_id, milliseconds, frame.flags) + jpeg
+                )
 
 
 async def refuse(socket: web.WebSocketResponse, reason: str) -> None:

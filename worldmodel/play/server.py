@@ -1,17 +1,15 @@
 """The aiohttp application: the page, and a WebSocket with one world behind it."""
 
-import concurrent.futures
 import contextlib
 import errno
-import itertools
 import pathlib
 import socket
 
 from aiohttp import WSCloseCode, web
 
-from worldmodel.engine.engine import Engine
 from worldmodel.errors import UserError, require_whole_number
-from worldmodel.play.player import Player, advance, as_jpeg, refuse
+from worldmodel.play.player import Player, refuse
+from worldmodel.play.service import Service
 
 PAGE = pathlib.Path(__file__).with_name("page")
 MAX_PLAYERS = 64
@@ -19,13 +17,8 @@ MAX_MESSAGE_BYTES = 16 * 1024
 HEARTBEAT_SECONDS = 20
 
 
-def make_app(engine: Engine) -> web.Application:
-    """Compiles first, so that the first key press doesn't have to wait for it."""
-    as_jpeg(advance(engine, engine.reset(), engine.spec.action())[1])
-    # One thread runs the engine, in the order asked, so every world gets its turn and the sockets stay responsive.
-    worker = concurrent.futures.ThreadPoolExecutor(1)
+def make_app(service: Service) -> web.Application:
     sockets: set[web.WebSocketResponse] = set()
-    seeds = itertools.count()
 
     async def page(_: web.Request) -> web.FileResponse:
         return web.FileResponse(PAGE / "index.html", headers={"Content-Security-Policy": "default-src 'self'"})
@@ -43,7 +36,7 @@ def make_app(engine: Engine) -> web.Application:
                 return connection
             sockets.add(connection)
             try:
-                await Player(connection, engine, worker, seeds).play()
+                await Player(connection, service).play()
             finally:
                 sockets.discard(connection)
         return connection
@@ -53,7 +46,7 @@ def make_app(engine: Engine) -> web.Application:
             await connection.close(code=WSCloseCode.GOING_AWAY, drain=False)
 
     async def stop_worker(_: web.Application) -> None:
-        worker.shutdown()
+        service.worker.shutdown()
 
     app = web.Application()
     app.add_routes([web.get("/", page), web.get("/play", play), web.static("/page", PAGE)])
@@ -75,10 +68,10 @@ def listen(host: str, port: int) -> socket.socket:
         raise UserError(f"Can't listen on {host} port {port} ({error.strerror}). Check --host and --port.") from error
 
 
-def serve(engine: Engine, listener: socket.socket) -> None:
+def serve(service: Service, listener: socket.socket) -> None:
     """Until Ctrl-C."""
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     web.run_app(
-        make_app(engine), sock=listener, print=lambda _: print(f"Play at {url}", flush=True), shutdown_timeout=2
+        make_app(service), sock=listener, print=lambda _: print(f"Play at {url}", flush=True), shutdown_timeout=2
     )

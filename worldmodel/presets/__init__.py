@@ -1,17 +1,19 @@
 """Named recipes. Each is a whole experiment: the game, the networks and their training."""
 
 import dataclasses
+from typing import Any
 
 from etils import epath
 
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.engine.engine import Engine, place
 from worldmodel.engine.model import Blueprint, Model, bundled_names
+from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.errors import UserError
 from worldmodel.games.doom import SPEC as DOOM
-from worldmodel.layers.dense import Precision
 from worldmodel.models.dit.config import DiTConfig
+from worldmodel.models.predictor import PredictorConfig
 from worldmodel.spec import Spec
 from worldmodel.training.recipe import Recipe
 from worldmodel.training.update import Schedule
@@ -41,7 +43,9 @@ class Preset(Recipe):
 
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint(Spec(**dataclasses.asdict(self.screen)), self.codec, self.dynamics)
+        return Blueprint(
+            Spec(**dataclasses.asdict(self.screen)), self.codec, self.dynamics, self.predictor, self.guesser
+        )
 
 
 def _full_size(screen: Screen, layers: int, width: int, decoder_widths: tuple[int, ...], blocks: int) -> Preset:
@@ -80,6 +84,9 @@ PRESETS = {
         codec_training=Schedule(steps=4000, batch=8, learning_rate=4e-3, weight_decay=0.01, save_every=1000),
         dynamics=DiTConfig(),
         dynamics_training=Schedule(steps=4000, batch=16, learning_rate=5e-3),
+        distillation=Schedule(steps=600, batch=16, learning_rate=1e-3, average_decay=0.98, save_every=200),
+        predictor_training=Schedule(steps=3000, batch=16, learning_rate=8e-3, save_every=500),
+        guesser_training=Schedule(steps=1500, batch=64, learning_rate=1e-2, save_every=500),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(
@@ -88,6 +95,10 @@ PRESETS = {
         codec_training=Schedule(steps=200, batch=8, learning_rate=1e-2, save_every=50),
         dynamics=DiTConfig(layers=2, width=64, heads=2, kv_heads=1, patch=2, flow_after=1, clip_frames=4),
         dynamics_training=Schedule(steps=200, batch=8, learning_rate=6e-3, save_every=50),
+        distillation=Schedule(steps=20, batch=8, save_every=50),
+        predictor=PredictorConfig(layers=1, width=32),
+        predictor_training=Schedule(steps=20, batch=8, learning_rate=6e-3, save_every=50),
+        guesser_training=Schedule(steps=50, batch=32, learning_rate=1e-2, save_every=50),
     ),
     # Shapes for experiments with speed. Their schedules are a starting point, and have not been run.
     "race-720": _full_size(_RACE, layers=30, width=1920, decoder_widths=(128, 256, 512, 512), blocks=4),
@@ -109,16 +120,8 @@ def open_model(name: str) -> Model:
     return Model.open(name)
 
 
-def create(
-    preset: str,
-    layout: str | None = None,
-    seed: int = 0,
-    *,
-    steps: int | None = None,
-    precision: Precision | None = None,
-    kernels: str = "default",
-) -> Engine:
+def create(preset: str, layout: str | None = None, seed: int = 0, **options: Any) -> Engine:
     """An engine with random weights, for experiments with layouts and speed. The options are those of `load`."""
     blueprint = find_preset(preset).blueprint
-    program = Program(blueprint, place(layout), steps, precision, kernels)
+    program = Program(blueprint, place(layout), Options.named(options))
     return Engine(Model.untrained(blueprint, seed), program)

@@ -7,7 +7,7 @@ from etils import epath
 
 from worldmodel.codecs.protocol import Codec
 from worldmodel.data.store import Episodes
-from worldmodel.engine.model import Blueprint
+from worldmodel.engine.model import Blueprint, Model, Networks
 from worldmodel.engine.weights_file import filled, named_weights, packed, read_arrays
 from worldmodel.errors import UserError
 from worldmodel.files import read_header, require_unused, write_header, write_whole
@@ -29,9 +29,10 @@ def require_run_or_unused(run: epath.Path) -> None:
         require_unused(run, "run")
 
 
-def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes) -> None:
-    """Makes `run` a run of these networks, this seed and this store, or checks that it is one."""
-    identity: dict[str, Any] = {**blueprint.to_json(), "seed": seed, "store": store.fingerprint}
+def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes, teacher: Model | None) -> None:
+    """Makes `run` a run of these networks, this seed, this store and this teacher, or checks that it is one."""
+    digest = teacher and _packed(teacher.networks)[1][:16]
+    identity: dict[str, Any] = {**blueprint.to_json(), "seed": seed, "store": store.fingerprint, "teacher": digest}
     require_run_or_unused(run)
     if not is_run(run):
         run.mkdir(parents=True, exist_ok=True)
@@ -42,12 +43,12 @@ def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes) -> 
         before = header | begun.to_json()
         if begun.spec != blueprint.spec:
             raise UserError(f"{run} was begun with another spec: {begun.spec}. Use its store, or choose a new --out.")
-        for part in ("store", "seed"):
+        for part in ("store", "seed", "teacher"):
             if before[part] != identity[part]:
                 raise UserError(
                     f"{run} was begun with another {part}: {before[part]}. Use that, or choose a new --out."
                 )
-        for part in ("codec", "dynamics"):
+        for part in Networks._fields:
             for name, value in identity[part].items():
                 if before[part][name] != value:
                     raise UserError(
@@ -62,7 +63,7 @@ def has_codec(run: epath.Path) -> bool:
 
 
 def keep_codec(run: epath.Path, codec: Codec, steps: int) -> None:
-    content, digest = packed({name: np.asarray(weight) for name, weight in named_weights(codec).items()})
+    content, digest = _packed(codec)
     write_whole(run / CODEC_WEIGHTS, content)
     write_header(run / CODEC_HEADER, FORMAT_VERSION, {"steps": steps, "sha256": digest})
 
@@ -73,3 +74,7 @@ def kept_codec(run: epath.Path, like: Codec) -> tuple[Codec, int]:
         raise UserError(f"{run / CODEC_HEADER} is missing. {WAY_OUT}")
     with read_header(run / CODEC_HEADER, FORMAT_VERSION, WAY_OUT) as header:
         return filled(like, read_arrays(run / CODEC_WEIGHTS, header["sha256"], WAY_OUT)), int(header["steps"])
+
+
+def _packed(networks: Any) -> tuple[bytes, str]:
+    return packed({name: np.asarray(weight) for name, weight in named_weights(networks).items()})

@@ -18,6 +18,7 @@ from parallel.layout import BY_DATA, WHOLE, Chips
 from worldmodel.data.clips import Clips
 from worldmodel.errors import UserError
 from worldmodel.interrupts import deferred_interrupt
+from worldmodel.pictures import Picture, save_png
 from worldmodel.progress import progress_bar
 from worldmodel.training.update import Loss, Progress, Schedule, begin, make_update
 
@@ -32,23 +33,34 @@ class Stage:
     loss: Loss
     clips: Clips
     schedule: Schedule
-    on_save: Callable[[Any, int], np.ndarray]
-    """Given the averaged model and the step at each checkpoint. It returns a picture of what the model can do."""
+    teacher: Any = None
+    """A network that the loss reads, and that isn't trained."""
+    after: tuple[int, ...] = ()
+    """The steps of the stages that it builds on. If those are trained further, it begins again in another folder."""
+
+    @property
+    def folder(self) -> str:
+        return "-".join([f"{self.name}-after", *map(str, self.after)]) if self.after else self.name
 
 
-def train_stage(stage: Stage, run: epath.Path, chips: Chips, seed: int) -> Any:
-    """Trains from the newest checkpoint to the schedule's last step, and returns the averaged model."""
+def train_stage(
+    stage: Stage, run: epath.Path, chips: Chips, seed: int, on_save: Callable[[Any], Picture | None]
+) -> tuple[Any, int]:
+    """Trains from the newest checkpoint to the schedule's last step. Returns the averaged model, and its steps.
+
+    `on_save` is given that model at each checkpoint, and may return a picture of what it can do.
+    """
     schedule, structure = stage.schedule, jax.tree.structure(stage.model)
-    update = make_update(stage.model, stage.loss, schedule, chips, seed)
+    update = make_update(stage.model, stage.loss, schedule, chips, seed, stage.teacher)
     options = ocp.CheckpointManagerOptions(max_to_keep=CHECKPOINTS_KEPT, enable_async_checkpointing=False)
     with (
-        ocp.CheckpointManager(run / stage.name, options=options) as checkpoints,
+        ocp.CheckpointManager(run / stage.folder, options=options) as checkpoints,
         contextlib.closing(SummaryWriter(str(run / "curves"))) as curves,
     ):
         progress = _restored(checkpoints, jax.device_put(begin(stage.model, schedule), chips.sharding(WHOLE)))
         first = step = int(progress.step)
         if step >= schedule.steps:
-            return structure.unflatten(progress.average)
+            return structure.unflatten(progress.average), step
 
         history, since = [], time.monotonic()
         batches = stage.clips.batches(schedule.batch, seed, first, schedule.steps)
@@ -69,11 +81,12 @@ def train_stage(stage: Stage, run: epath.Path, chips: Chips, seed: int) -> Any:
                     history, since = [], time.monotonic()
                 if saving:
                     checkpoints.save(step, args=ocp.args.StandardSave(_as_saved(progress)))  # pyright: ignore
-                    picture = stage.on_save(structure.unflatten(progress.average), step)
-                    curves.add_image(f"{stage.name}/samples", picture, step, dataformats="HWC")
+                    if (picture := on_save(structure.unflatten(progress.average))) is not None:
+                        save_png(run / "samples" / f"{stage.name}-{step:07d}.png", picture)
+                        curves.add_image(f"{stage.name}/samples", picture, step, dataformats="HWC")
                 if stopping:
                     break
-    return structure.unflatten(progress.average)
+    return structure.unflatten(progress.average), step
 
 
 def _means(history: list[dict[str, jax.Array]], stage: str, step: int) -> dict[str, float]:

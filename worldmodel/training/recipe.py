@@ -5,41 +5,59 @@ from typing import Self
 
 from parallel.layout import Chips
 from worldmodel.codecs.protocol import CodecConfig
+from worldmodel.engine.options import MAX_STEPS
 from worldmodel.errors import UserError, require_whole_number
 from worldmodel.models.family import FamilyConfig
+from worldmodel.models.guesser import GuesserConfig
+from worldmodel.models.predictor import PredictorConfig
 from worldmodel.training.update import Schedule
+
+SCHEDULES = ("codec_training", "dynamics_training", "distillation", "predictor_training", "guesser_training")
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The two networks, and how each is trained."""
+    """The networks, and how each stage is trained."""
 
     codec: CodecConfig
     codec_training: Schedule
     dynamics: FamilyConfig
     dynamics_training: Schedule
+    distillation: Schedule = dataclasses.field(default_factory=Schedule)
+    """The world model learns to do in one pass what its teacher does in several."""
+    teacher_steps: int = 4
+    """Those several passes."""
+    predictor: PredictorConfig = dataclasses.field(default_factory=PredictorConfig)
+    predictor_training: Schedule = dataclasses.field(default_factory=Schedule)
+    guesser: GuesserConfig = dataclasses.field(default_factory=GuesserConfig)
+    guesser_training: Schedule = dataclasses.field(default_factory=Schedule)
     seed: int = 0
     """Of the first weights, the order of the clips and the noise."""
 
     def __post_init__(self) -> None:
-        require_whole_number("seed", self.seed, 0, 2**31 - 1)
+        require_whole_number("seed", self.seed, 0, 2**31 - 8)
+        require_whole_number("teacher_steps", self.teacher_steps, 1, MAX_STEPS)
+        if not self.codec_training.steps or not self.dynamics_training.steps:
+            raise UserError("The steps of the codec's stage and of the world model's must be above zero.")
+
+    def _schedules(self) -> dict[str, Schedule]:
+        return {name: getattr(self, name) for name in SCHEDULES}
 
     def capped(self, steps: int) -> Self:
         """With at most `steps` steps in each stage."""
-        codec, dynamics = (
-            dataclasses.replace(schedule, steps=min(steps, schedule.steps))
-            for schedule in (self.codec_training, self.dynamics_training)
+        schedules = self._schedules().items()
+        return dataclasses.replace(
+            self, **{name: dataclasses.replace(each, steps=min(steps, each.steps)) for name, each in schedules}
         )
-        return dataclasses.replace(self, codec_training=codec, dynamics_training=dynamics)
 
     def require_fit(self, chips: Chips) -> None:
         if chips.layout.split:
             raise UserError("A layout with + is for playing. Training runs one network at a time: use data and seq.")
         if chips.layout.weights == "sharded":
             raise UserError("weights=sharded is for playing. Training keeps the weights whole: leave it out.")
-        for stage, schedule in (("codec", self.codec_training), ("dynamics", self.dynamics_training)):
-            if schedule.batch % chips.data.size:
+        for name, schedule in self._schedules().items():
+            if schedule.steps and schedule.batch % chips.data.size:
                 raise UserError(
                     f"A batch of {schedule.batch} can't be split over data={chips.data.size}. "
-                    f"Set --{stage}-training.batch to a multiple of {chips.data.size}."
+                    f"Set --{name.replace('_', '-')}.batch to a multiple of {chips.data.size}."
                 )

@@ -14,20 +14,23 @@ from worldmodel.engine.model import Model
 from worldmodel.engine.program import Program, State, next_keys
 from worldmodel.errors import UserError
 from worldmodel.evaluation.peer.networks import Decoder, Network, as_tensor
-from worldmodel.models.dit.diffusion import CLEAR_CHANGE, DiT, noise_like
+from worldmodel.models.dit.diffusion import DiT
+from worldmodel.models.dit.drawing import CLEAR_CHANGE
+from worldmodel.models.dit.network import noise_like
 
 
 class Peer:
     def __init__(self, model: Model, program: Program) -> None:
-        codec, dit = model.networks
+        codec, dit = model.networks[:2]
         if not isinstance(codec, Autoencoder) or not isinstance(dit, DiT):
             raise UserError("The PyTorch peer is written for the DiT and its autoencoder. Leave --peer out.")
         self.device = "cpu" if program.chips.platform == "cpu" else "cuda"
         if self.device == "cuda" and not torch.cuda.is_available():
             raise UserError("PyTorch can't use this accelerator. Leave --peer out, or add --devices 1 for the CPU.")
-        self.dtype, self.steps = getattr(torch, program.precision), program.steps
+        self.dtype, self.steps = getattr(torch, program.options.precision), program.options.steps
         self.network, self.decoder = Network(dit, self.device, self.dtype), Decoder(codec, self.device, self.dtype)
         self.signals = as_tensor([dit.signal_at(step, self.steps) for step in range(self.steps)], self.device)
+        self.network.step_size = dit.step_size(self.steps)
         # JAX's float32 on a GPU is TensorFloat-32.
         torch.backends.cuda.matmul.allow_tf32 = True
         torch.backends.cudnn.benchmark = True
@@ -38,39 +41,66 @@ class Peer:
         latent = self.network.join(torch.where(is_still[..., None, None], last, clean))
         return latent.contiguous(), self.decoder(latent)
 
-    def resume(self, state: State, compiled: bool) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from each action to its frames. The first has JAX's noise, so that the two can be compared.
-
-        The worlds must have begun together, and played until their caches are full.
-        """
-        config, tokens, worlds = self.network.config, self.network.grid.tokens, state.worlds
-        rows: Any = jax.tree.map(lambda array: array[:worlds], state.rows)
-        real = np.s_[:, : config.kv_heads, : (config.window + 1) * tokens]
-        rings = [
-            tuple(as_tensor(ring[real], self.device, self.dtype) for ring in pair) for pair in rows[0].cache.layers
-        ]
-        previous, last_action = (as_tensor(each, self.device) for each in (rows[0].previous, rows[0].previous_action))
-        frame = torch.tensor(np.asarray(rows[0].frame[:1], np.int64), device=self.device)
-        first_noise = [as_tensor(noise_like(next_keys(rows.keys)[0], rows[0].previous), self.device)]
-        parts: Any = self.network.__call__, self.finish
-        one_pass, finish = (torch.compile(part, fullgraph=True, dynamic=False) for part in parts) if compiled else parts
-
-        @torch.no_grad()
-        def next_frame(action: np.ndarray) -> np.ndarray:
-            nonlocal previous, last_action, frame
-            newest = as_tensor(action, self.device)
-            noisy = self.network.split(first_noise.pop() if first_noise else torch.randn_like(previous))
-            given: Any = previous, torch.stack([last_action, newest], dim=1), frame, rings
-            clean, stillness = one_pass(noisy, self.signals[0], *given)
-            for before, signal in zip(self.signals[:-1], self.signals[1:], strict=True):
-                noisy = torch.lerp(noisy, clean, (signal - before) / (1 - before))
-                clean, stillness = one_pass(noisy, signal, *given)
-            previous, frames = finish(clean, stillness, previous)
-            last_action, frame = newest, frame + 1
-            return frames.cpu().numpy()
-
-        return next_frame
-
     def square_product(self, side: int) -> Callable[[], Any]:
         matrix = torch.randn(side, side, device=self.device, dtype=self.dtype)
         return lambda: (matrix @ matrix)[0, 0].item()
+
+
+class Resumed:
+    """A function from each action to its frames. The first has JAX's noise, so that the two can be compared.
+
+    The worlds of `state` must have begun together, and played until their caches are full.
+    """
+
+    def __init__(self, peer: Peer, state: State, compiled: bool) -> None:
+        self._peer, rows = peer, _real_rows(state)
+        self._rings, self._previous = self._rings_of(rows), as_tensor(rows.dynamics.previous, peer.device)
+        self._last_action = as_tensor(rows.dynamics.previous_action, peer.device)
+        self._frame = torch.tensor(np.asarray(rows.dynamics.frame[:1], np.int64), device=peer.device)
+        self._first_noise = [as_tensor(noise_like(next_keys(rows.keys)[0], rows.dynamics.previous), peer.device)]
+        self._start = self._previous
+        parts: Any = peer.network.__call__, peer.finish
+        self._pass, self._finish = (
+            (torch.compile(part, fullgraph=True, dynamic=False) for part in parts) if compiled else parts
+        )
+
+    def _rings_of(self, rows: Any) -> Any:
+        peer, config = self._peer, self._peer.network.config
+        real = np.s_[:, : config.kv_heads, : (config.window + 1) * peer.network.grid.tokens]
+        return [
+            tuple(as_tensor(ring[real], peer.device, peer.dtype) for ring in pair)
+            for pair in rows.dynamics.cache.layers
+        ]
+
+    @torch.no_grad()
+    def __call__(self, action: np.ndarray) -> np.ndarray:
+        peer, newest = self._peer, as_tensor(action, self._peer.device)
+        noisy = peer.network.split(self._first_noise.pop() if self._first_noise else torch.randn_like(self._previous))
+        given: Any = self._previous, torch.stack([self._last_action, newest], dim=1), self._frame, self._rings
+        clean, stillness = self._pass(noisy, peer.signals[0], *given)
+        for before, signal in zip(peer.signals[:-1], peer.signals[1:], strict=True):
+            noisy = torch.lerp(noisy, clean, (signal - before) / (1 - before))
+            clean, stillness = self._pass(noisy, signal, *given)
+        self._previous, frames = self._finish(clean, stillness, self._previous)
+        self._last_action, self._frame = newest, self._frame + 1
+        return frames.cpu().numpy()
+
+    def error(self, state: State) -> float:
+        """After one frame, against JAX's `state`: the larger relative error, of the latent's change or the newest keys.
+
+        Frames alone would hide a fault, since random weights change the picture so little.
+        """
+        rows, network = _real_rows(state), self._peer.network
+        pairs = [(self._previous - self._start, as_tensor(rows.dynamics.previous, self._peer.device) - self._start)]
+        slot = (int(self._frame) - 1) % (network.config.window + 1) * network.grid.tokens
+        newest = np.s_[:, :, slot : slot + network.grid.tokens]
+        pairs += [
+            (mine[0][newest], theirs[0][newest]) for mine, theirs in zip(self._rings, self._rings_of(rows), strict=True)
+        ]
+        return max(
+            float((mine - theirs).float().abs().sum() / (theirs.float().abs().sum() + 1e-9)) for mine, theirs in pairs
+        )
+
+
+def _real_rows(state: State) -> Any:
+    return jax.tree.map(lambda array: array[: state.worlds], state.rows)

@@ -74,6 +74,7 @@ class Network(Ported):
     def __init__(self, dit: Any, device: str, dtype: torch.dtype) -> None:
         super().__init__(dit.network, device, dtype)
         self.config, self.grid = dit.config, dit.network.grid
+        self.step_size = 0.0
         controls = dit.spec.control_details
         self.rest = as_tensor([control.rest for control in controls], device)
         self.reach = as_tensor([max(c.high - c.rest, c.rest - c.low) for c in controls], device)
@@ -102,7 +103,8 @@ class Network(Ported):
     ) -> tuple[Tensor, Tensor]:
         """The clean patches and the stillness. The `rings` must be full, and are written in place."""
         config, (worlds, tokens, cells, channels) = self.config, noisy.shape
-        phases = (functional.pad(signal[None], (0, 2))[:, None] * self.frequencies).flatten().expand(worlds, -1)
+        levels = torch.stack([signal, 0 * signal, 0 * signal + self.step_size])
+        phases = (levels[:, None] * self.frequencies).flatten().expand(worlds, -1)
         features = [(2 * (actions - self.rest) / self.reach).flatten(1), phases.sin() / 2, (phases.cos() - 1) / 2]
         condition = functional.silu(self.dense("conditioning.first", torch.cat(features, dim=-1)))
         condition = functional.silu(self.dense("conditioning.second", condition))
@@ -111,7 +113,10 @@ class Network(Ported):
         turn = angles.cos(), angles.sin()
         places = frame % (config.window + 1) * tokens + torch.arange(tokens, device=noisy.device)
 
-        evidence, sharp_and_soft = noisy * (4 * signal).clamp(max=1), torch.cat([previous, _blurred(previous)], dim=-1)
+        evidence, sharp_and_soft = (
+            noisy * (4 * signal + self.step_size / 4).clamp(max=1),
+            torch.cat([previous, _blurred(previous)], dim=-1),
+        )
         moved, soft = self.split(sharp_and_soft).chunk(2, dim=-1)
         stream = self.dense("embed", torch.cat([evidence, moved], dim=-2).flatten(2))
         stream = stream + self.weights["position"].reshape(tokens, -1)

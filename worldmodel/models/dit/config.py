@@ -4,10 +4,11 @@ import dataclasses
 
 import jax
 from flax import nnx
+from tyro.conf import Suppress
 
 from parallel.cost import Collectives, Work
 from parallel.sequence import Seq
-from worldmodel.errors import UserError, require_positive
+from worldmodel.errors import UserError, require_positive, require_whole_number
 from worldmodel.layers.rotary import TIME_PERIOD
 from worldmodel.models.dit.network import Grid
 from worldmodel.models.family import Family
@@ -52,9 +53,11 @@ class DiTConfig:
     """The most signal in a noisy latent. Beyond it the picture is settled, so training and sampling stop there."""
     edge_weight: float = 0.3
     """Of the loss that asks for edges at their full strength. With 0, the picture softens in play."""
+    shortcut: Suppress[bool] = False
+    """Whether the network has been distilled, and knows how to sample in one pass."""
 
     def __post_init__(self) -> None:
-        sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch", "window")
+        sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch")
         require_positive(self, *sizes, "time_every", "sampling_steps")
         if self.width % (2 * self.heads) or self.width < 8 * self.heads or self.heads % self.kv_heads:
             raise UserError(
@@ -63,8 +66,7 @@ class DiTConfig:
             )
         if not 0 <= self.flow_after < self.layers:
             raise UserError(f"flow_after must be from 0 to {self.layers - 1}, one less than layers.")
-        if self.window >= TIME_PERIOD // 2:
-            raise UserError(f"window must be under {TIME_PERIOD // 2}.")
+        require_whole_number("window", self.window, 0, TIME_PERIOD // 2 - 1)
         if self.clip_frames < self.window + 2:
             raise UserError(
                 f"With window={self.window}, clip_frames must be at least {self.window + 2}, or training never sees "
@@ -81,9 +83,12 @@ class DiTConfig:
         # A cached frame needs the latent before it.
         return self.window + 1
 
+    def distilled(self) -> "DiTConfig":
+        return dataclasses.replace(self, shortcut=True, sampling_steps=1)
+
     def looks_back(self, layer: int) -> bool:
         # The second layer of each group, so that the flow can draw on the past.
-        return layer % self.time_every == min(1, self.time_every - 1, self.layers - 1)
+        return self.window > 0 and layer % self.time_every == min(1, self.time_every - 1, self.layers - 1)
 
     def build(self, spec: Spec, latent: jax.ShapeDtypeStruct, rngs: nnx.Rngs) -> Family:
         from worldmodel.models.dit.diffusion import DiT
@@ -109,7 +114,8 @@ class DiTConfig:
             sent = (("all-gather", 2 * every_token, visits),)
         return Work(
             flops=2 * visits * share * weights,
-            moved_bytes=visits * weights * value_bytes + steps * cache,
+            moved_bytes=steps * cache,
+            weights=visits * weights,
             state_bytes=cache,
             attention=(visits * own * group * share * (seq.size if by_head else 1), keys, size),
             collectives=sent,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from parallel.axis import Axis
 from parallel.sequence import Seq
@@ -87,7 +87,7 @@ class Inputs(NamedTuple):
     context_noise: Float[Array, "worlds frames"]
     """How much noise `previous` holds."""
     step_size: Float[Array, "worlds frames"]
-    """How far in `signal` the answer should hold good. With 0 it is the best guess at the clean latent."""
+    """With 0 the answer is the best guess at the clean latent. With 1 it is where many such steps would end."""
     frames: Int[Array, "worlds frames"]
 
 
@@ -100,11 +100,16 @@ class Outputs(NamedTuple):
     """With the last frame written, but not yet kept."""
 
 
+def noise_like(keys: PRNGKeyArray, like: Whole) -> Whole:
+    """Every chip draws the whole frame's noise and takes its share, so the noise doesn't depend on the layout."""
+    return jax.vmap(lambda key: jax.random.normal(key, like.shape[1:]))(keys)
+
+
 class Block(nnx.Module):
     def __init__(self, config: "DiTConfig", layer: int, rngs: nnx.Rngs) -> None:
         self.attention = Attention(config.width, config.heads, config.kv_heads, config.looks_back(layer), rngs)
-        self.widen = Dense(config.width, config.mlp_ratio * config.width, rngs, bias=False, narrow=True)
-        self.narrow = Dense(config.mlp_ratio * config.width, config.width, rngs, bias=False, narrow=True)
+        self.widen = Dense(config.width, config.mlp_ratio * config.width, rngs, bias=False, bulk=True)
+        self.narrow = Dense(config.mlp_ratio * config.width, config.width, rngs, bias=False, bulk=True)
 
     @jax.named_scope("mlp")
     def mlp(self, tokens: Array) -> Array:
@@ -153,8 +158,8 @@ class Network(nnx.Module):
         modulation = self.modulate(inputs) if modulation is None else modulation
         modulations = iter(jnp.unstack(modulation.reshape(*tokens[:2], -1, 3, config.width), axis=2))
 
-        # Pure noise says nothing, so the network isn't made to learn to ignore it.
-        evidence = inputs.noisy * jnp.minimum(4 * inputs.signal, 1.0)[..., None, None, None]
+        # Pure noise says nothing, so the network isn't made to learn to ignore it. But it does choose the sample.
+        evidence = inputs.noisy * jnp.minimum(4 * inputs.signal + inputs.step_size / 4, 1.0)[..., None, None, None]
         sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, SOFTENING)], axis=-1)
         (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))

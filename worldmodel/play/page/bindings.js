@@ -11,7 +11,7 @@ const KNOWN = {
   right: { keys: ["KeyD", "ArrowRight"], buttons: [15], axis: [2, 1], cell: [2, 3] },
   fire: { keys: ["Space"], buttons: [0, 7] },
 };
-const SPARE_KEYS = [..."JKLUIOZXCVBNMFGHTY1234567890"].map((key) => (/\d/.test(key) ? "Digit" : "Key") + key);
+const SPARE_KEYS = [..."JKLUIOZXCVBNMFGHTY12345670"].map((key) => (/\d/.test(key) ? "Digit" : "Key") + key);
 const ARROWS = { ArrowUp: "↑", ArrowDown: "↓", ArrowLeft: "←", ArrowRight: "→" };
 
 /** One binding for each way that a control can leave its rest: one for a button, and two for a stick. */

@@ -3,7 +3,8 @@
 import { Controls } from "./controls.js";
 import { Meters } from "./meters.js";
 
-const HEADER_BYTES = 12;
+const HEADER_BYTES = 16;
+const SWITCH_KEYS = { extrapolate: "Digit8", speculate: "Digit9" };
 const RECONNECT_MS = 1500;
 
 const element = (id) => document.getElementById(id);
@@ -12,6 +13,7 @@ const meters = new Meters();
 let socket;
 let inputId = 0;
 let paused = false;
+let switches = {};
 
 function send(message) {
   const isOpen = socket?.readyState === WebSocket.OPEN;
@@ -31,6 +33,21 @@ function setPaused(value) {
   controls.repeat();
 }
 
+// A switch that the server doesn't offer is not among them.
+function setSwitches(values) {
+  switches = values;
+  for (const name in SWITCH_KEYS) {
+    element(name).disabled = !(name in switches);
+    element(name).setAttribute("aria-checked", Boolean(switches[name]));
+  }
+}
+
+function flip(name) {
+  if (!(name in switches)) return;
+  setSwitches({ ...switches, [name]: !switches[name] });
+  send({ type: "switches", extrapolate: false, speculate: false, ...switches });
+}
+
 function reset() {
   send({ type: "reset" });
   setPaused(false);
@@ -42,7 +59,7 @@ async function draw(buffer) {
   screen.getContext("2d").drawImage(picture, 0, 0);
   picture.close();
   screen.dataset.frame = header.getUint32(0, true);
-  meters.frameShown(header.getUint32(4, true), header.getFloat32(8, true));
+  meters.frameShown(header.getUint32(4, true), header.getFloat32(8, true), header.getUint32(12, true));
   send({ type: "shown" });
 }
 
@@ -54,13 +71,14 @@ function connect() {
   socket.onmessage = ({ data }) => {
     // Pictures decode in the background, and must still be drawn in order.
     if (typeof data !== "string") return void (drawing = drawing.then(() => draw(data)).catch(console.error));
-    const { type, spec, message } = JSON.parse(data);
+    const { type, spec, switches, message } = JSON.parse(data);
     if (type === "error") element("notice").textContent = refusal = message;
     if (type !== "hello") return;
     screen.width = spec.width * spec.players;
     screen.height = spec.height;
     screen.style.setProperty("--aspect", screen.width / screen.height);
     controls.bind(spec.controls);
+    setSwitches(switches);
     setPaused(paused);
   };
   socket.onclose = () => {
@@ -71,10 +89,12 @@ function connect() {
 
 element("pause").addEventListener("click", () => setPaused(!paused));
 element("reset").addEventListener("click", reset);
+for (const name in SWITCH_KEYS) element(name).addEventListener("click", () => flip(name));
 document.addEventListener("visibilitychange", () => setPaused(paused));
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.code === "KeyP" || event.code === "Escape") setPaused(!paused);
   if (event.code === "KeyR") reset();
+  for (const name in SWITCH_KEYS) if (event.code === SWITCH_KEYS[name]) flip(name);
 });
 connect();

@@ -1,0 +1,141 @@
+"""Adds each technique in turn, prints the tables of techniques.md and draws its chart. It takes about ten minutes.
+
+uv run --with matplotlib python docs/techniques.py
+"""
+
+import dataclasses
+import pathlib
+import tempfile
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from worldmodel.data.clips import Clips
+from worldmodel.data.store import Episodes
+from worldmodel.engine.engine import place
+from worldmodel.engine.model import Model
+from worldmodel.engine.options import Options
+from worldmodel.engine.program import Program
+from worldmodel.engine.replay import replay
+from worldmodel.evaluation.bench import Workbench, recorded_script
+from worldmodel.evaluation.guessing import hit_rates
+from worldmodel.evaluation.scores import score
+from worldmodel.evaluation.timing import NextFrame, time_frames
+from worldmodel.evaluation.uncached import Uncached
+from worldmodel.games.recording import record
+from worldmodel.play.latency import measure_latency
+from worldmodel.presets import PRESETS
+
+PLAIN, CACHED, LINEAR, EVERYTHING = (
+    "plain, four passes",
+    "+ cache, one jit",
+    "+ linear rule",
+    "+ learned predictor instead",
+)
+ROWS = {
+    CACHED: Options(steps=4),
+    "+ one distilled pass": Options(steps=1),
+    "+ int8": Options(steps=1, precision="int8"),
+    LINEAR: Options(steps=1, precision="int8", extrapolate=1, extrapolator="linear"),
+    EVERYTHING: Options(steps=1, precision="int8", extrapolate=1),
+}
+SPECULATING, GUESSES = "+ speculation, two guesses", 2
+# As `worldmodel eval` has them.
+UNSEEN_SEED, CLIPS, CLIP_FRAMES = 1000, 32, 65
+ROUNDS, TIMED_FRAMES, SERVED_FRAMES = 5, 1000, 500
+
+
+def benches(model: Model, store: Episodes, rows: dict[str, Options]) -> dict[str, Workbench]:
+    actions = recorded_script(store, model.blueprint.spec)
+    return {name: Workbench(model, Program(model.blueprint, place(None), rows[name]), 1, actions) for name in rows}
+
+
+def frame_rates(paths: dict[str, tuple[NextFrame, np.ndarray]]) -> dict[str, float]:
+    """Each path plays its script in parts, in turn, so that the machine's slow spells fall on all alike."""
+    seconds = dict.fromkeys(paths, 0.0)
+    for part in range(ROUNDS):
+        for name, (next_frame, script) in paths.items():
+            seconds[name] += time_frames(next_frame, np.array_split(script, ROUNDS)[part]).sum()
+    return {name: len(paths[name][1]) / seconds[name] for name in paths}
+
+
+def plain_path(bench: Workbench, frames: int) -> tuple[NextFrame, np.ndarray]:
+    next_frame = bench.uncached(jitted=False)
+    time_frames(next_frame, bench.script(2))
+    return next_frame, bench.script(frames)
+
+
+def scored(engine: Any, clips: dict[str, np.ndarray], context: int) -> dict[str, float]:
+    skips = []
+    generated = replay(
+        engine, clips["frames"][:, :context], clips["actions"], lambda state: skips.append(getattr(state, "skipped", 0))
+    )
+    return {"skipped": float(np.mean(skips))} | score(clips["frames"][:, context - 1 :, 0], generated[:, :, 0])
+
+
+def on_doom(store: Episodes) -> dict[str, dict[str, float]]:
+    model = Model.open("doom")
+    each, context = benches(model, store, ROWS), model.blueprint.dynamics.context_frames
+    paths = {name: (bench.step, bench.script(TIMED_FRAMES)) for name, bench in each.items()}
+    rates = frame_rates({PLAIN: plain_path(each[CACHED], 30)} | paths)
+    script = each[CACHED].script(SERVED_FRAMES)[:, 0, 0]
+    last, step_seconds = each[EVERYTHING].engine, 1 / rates["+ int8"]
+    latencies = [measure_latency(last, guesses, script, step_seconds) for guesses in (0, 1, GUESSES)]
+    clips = Clips(store.reader, "frames", context - 1 + CLIP_FRAMES).spread(CLIPS)
+    engines = {PLAIN: Uncached(model, 4, "float32", jitted=False)} | {
+        name: bench.engine for name, bench in each.items()
+    }
+    rows = {
+        name: {"fps": rates[name], "ms": 1000 / rates[name]} | scored(engines[name], clips, context) for name in rates
+    }
+    # Its frames are the same, and it makes no more of them a second. It only makes them earlier.
+    rows[SPECULATING] = rows[EVERYTHING] | {"ms": latencies[-1]["mean_ms"]}
+
+    print("| `doom` | fps | × plain | Wait, ms | Skipped | motion | turning_late | detail | detail_late | psnr_gain |")
+    for name, row in rows.items():
+        speeds = f"{row['fps']:.1f} | {row['fps'] / rates[PLAIN]:.1f} | {row['ms']:.1f} | {row['skipped']:.0%}"
+        scores = "{motion:.3f} | {turning_late:.3f} | {detail:.3f} | {detail_late:.3f} | {psnr_gain:.2f}".format(**row)
+        print(f"| {name} | {speeds} | {scores} |")
+    print("\n| Guesses | Hits | Mean | Median | 99th percentile | Misses alone | Changes alone |")
+    for row in latencies:
+        times = "{mean_ms:.2f} | {median_ms:.2f} | {p99_ms:.2f} | {misses_mean_ms:.2f} | {changes_mean_ms:.2f}"
+        print(f"| {row['guesses']} | {row['hit_rate']:.1%} | {times.format(**row)} |")
+    print({name: f"{rate:.1%}" for name, rate in hit_rates(model.networks.guesser, store).items()})
+    return rows
+
+
+def on_mid(store: Episodes) -> None:
+    preset = PRESETS["mid"]
+    preset = dataclasses.replace(preset, screen=dataclasses.replace(preset.screen, controls=store.spec.controls))
+    each = benches(Model.untrained(preset.blueprint, 0), store, {name: ROWS[name] for name in ROWS if name != LINEAR})
+    # A path that skips nothing takes the same time for any action.
+    paths = {
+        name: (bench.step, bench.script(TIMED_FRAMES if name == EVERYTHING else 30)) for name, bench in each.items()
+    }
+    rates = frame_rates({PLAIN: plain_path(each[CACHED], ROUNDS)} | paths)
+    print("\n| `mid` | fps | × cached | × plain |")
+    for name, rate in rates.items():
+        print(f"| {name} | {rate:.2f} | {rate / rates[CACHED]:.1f} | {rate / rates[PLAIN]:.1f} |")
+
+
+def draw(rows: dict[str, dict[str, float]]) -> None:
+    figure, (speed, quality) = plt.subplots(1, 2, figsize=(10, 3.2), sharey=True, layout="constrained")
+    speed.bar_label(
+        speed.barh(list(rows), [row["ms"] for row in rows.values()], color="#ff7a2f"), fmt="%.1f", padding=3
+    )
+    speed.set(xscale="log", xlabel="mean wait for a frame, ms", xmargin=0.15)
+    speed.invert_yaxis()
+    for name, marker in (("motion", "o"), ("detail", "s")):
+        quality.plot([row[name] for row in rows.values()], list(rows), marker, label=name)
+    quality.axvline(1, color="grey", linewidth=1)
+    quality.set(xlabel="score; the real game has 1")
+    quality.legend()
+    figure.savefig(pathlib.Path(__file__).with_suffix(".png"), dpi=100)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        unseen = record("doom", folder, CLIPS * 256, UNSEEN_SEED)
+        draw(on_doom(unseen))
+        on_mid(unseen)

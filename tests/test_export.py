@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import toy
+from etils import epath
+
+import worldmodel as wm
+from worldmodel.cli import main
+
+# The script runs with this package, and the libraries that it builds on, out of reach.
+WITHOUT = "import runpy, sys; sys.modules |= dict.fromkeys(['worldmodel', 'parallel', 'flax', 'qwix']); del sys.argv[0]"
+
+
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [("seq=1", {"precision": "bfloat16"}), ("data=2,seq=2,space=2", {"precision": "int8", "extrapolate": 1})],
+)
+def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layout, options):
+    toy.model(predictor=toy.PREDICTOR).save(epath.Path(tmp_path / "model"))
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    command = ["export", str(tmp_path / "model"), str(tmp_path / "out"), "--layout", layout, "--worlds", "2", *flags]
+    main(command)
+    script = [sys.executable, "-c", f"{WITHOUT}; runpy.run_path(sys.argv[0])", "out/play.py", "frames.npy", "5", "blue"]
+    child = subprocess.run(script, cwd=tmp_path, env=os.environ, capture_output=True, text=True)
+    assert child.returncode == 0, child.stderr[-2000:]
+    engine = wm.load(tmp_path / "model", layout, **options)
+    expected = toy.play(engine, engine.reset(worlds=2), [toy.SPEC.action(blue=1)] * 5)
+    assert np.abs(np.load(tmp_path / "frames.npy").swapaxes(0, 1) - expected).max() <= 1
+    with pytest.raises(SystemExit, match="nothing is overwritten"):
+        main(command)

@@ -1,0 +1,72 @@
+"""How a model is run. These are the keywords of `load` and `create`, and the flags of every command that plays."""
+
+import dataclasses
+import numbers
+from typing import Any, Literal, get_args
+
+import jax.numpy as jnp
+
+from worldmodel.engine.model import Blueprint, Networks
+from worldmodel.errors import UserError, require_whole_number
+from worldmodel.layers.dense import Precision
+
+Rule = Literal["learned", "linear"]
+# The passes are unrolled, so compile time grows with their number.
+MAX_STEPS = 16
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    steps: int | None = None
+    """Sampling passes for each frame. By default, the model's own number."""
+    precision: Precision | None = None
+    """Of the matrices and their products. By default float32 on a CPU, and bfloat16 elsewhere."""
+    kernels: str = "default"
+    """Which fused kernels a TPU or GPU runs: default, all, none, or names with commas between them."""
+    extrapolate: float = 0.0
+    """The largest share of frames that skip the world model, from 0 to 1. Only a held action is skipped."""
+    extrapolator: Rule | None = None
+    """What makes those frames. By default the model's learned predictor, or if it has none, the linear rule."""
+
+    @classmethod
+    def named(cls, values: dict[str, Any]) -> "Options":
+        names = [field.name for field in dataclasses.fields(cls)]
+        if unknown := [name for name in values if name not in names]:
+            raise UserError(f"There is no option {unknown[0]!r}. The options are {', '.join(names)}.")
+        return cls(**values)
+
+    def given(self) -> dict[str, Any]:
+        """These fields alone, even of a class that adds others."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Options)}
+
+    def settled(self, blueprint: Blueprint, outline: Networks, platform: str) -> "Options":
+        """With the defaults filled in. What the model can't honour is refused."""
+        steps = blueprint.dynamics.sampling_steps if self.steps is None else self.steps
+        require_whole_number("steps", steps, 1, MAX_STEPS)
+        _require_choice("precision", self.precision, Precision)
+        _require_choice("extrapolator", self.extrapolator, Rule)
+        if not isinstance(self.extrapolate, numbers.Real) or not 0 <= float(self.extrapolate) <= 1:
+            raise UserError(f"extrapolate must be a share of the frames, from 0 to 1, not {self.extrapolate!r}.")
+        if self.extrapolate and not jnp.issubdtype(outline.codec.latent.dtype, jnp.floating):
+            raise UserError("extrapolate needs latents that are numbers, and this model's are tokens. Leave it out.")
+        if self.extrapolator == "learned" and blueprint.predictor is None:
+            raise UserError(
+                "extrapolator=learned needs a predictor, and this model has none. Choose linear, or train one: "
+                "repeat its train command with --predictor-training.steps 2000."
+            )
+        return Options(
+            steps=int(steps),
+            precision=self.precision or float_precision(platform),
+            kernels=self.kernels,
+            extrapolate=float(self.extrapolate),
+            extrapolator=self.extrapolator or ("learned" if blueprint.predictor else "linear"),
+        )
+
+
+def float_precision(platform: str) -> Precision:
+    return "float32" if platform == "cpu" else "bfloat16"
+
+
+def _require_choice(name: str, value: object, choices: Any) -> None:
+    if value is not None and value not in get_args(choices):
+        raise UserError(f"{name} must be {' or '.join(get_args(choices))}, not {value!r}.")

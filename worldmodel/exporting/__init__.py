@@ -1,0 +1,1 @@
+"""`worldmodel export`: the step as a `jax.export` artefact, and a script that runs it."""

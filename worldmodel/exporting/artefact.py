@@ -1,0 +1,65 @@
+"""Writes an export's folder. Everything goes in and out of its functions as flat lists, which need no package."""
+
+import pathlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+
+from parallel.layout import BY_DATA, WHOLE
+from worldmodel.engine.model import Model
+from worldmodel.engine.program import Program
+from worldmodel.errors import UserError
+from worldmodel.files import require_unused, write_header
+
+FORMAT_VERSION = 1
+SCRIPT = pathlib.Path(__file__).with_name("play.py")
+# `jax.export` promises nothing for these across releases of JAX. They are what the GPU's kernels compile to.
+GPU_KERNELS = ("__gpu$xla.gpu.triton", "triton_kernel_call_ffi", "__cudnn$fmhaSoftmax")
+
+
+def export(model: Model, program: Program, worlds: int, out: epath.Path) -> None:
+    """For the kind and number of devices that `program` has."""
+    chips, spec = program.chips, model.blueprint.spec
+    if chips.layout.split:
+        raise UserError("A layout with + is two programs, and an export is one. Use one mesh, as in seq=4,space=4.")
+    if worlds % chips.data.size:
+        raise UserError(f"{worlds} worlds can't be split over data={chips.data.size}. Give --worlds a multiple of it.")
+    require_unused(out, "export")
+    weight_shapes, state_shapes, action = program.shapes(worlds)
+    (weights, weight_tree), (state, state_tree) = map(jax.tree.flatten, (weight_shapes, state_shapes))
+
+    def reset(weights: list[Any], frames: Any, seed: Any) -> list[Any]:
+        no_actions = jnp.zeros((worlds, 0, *action.shape[1:]))
+        return jax.tree.leaves(program.begin(weight_tree.unflatten(weights), frames, no_actions, seed))
+
+    def step(weights: list[Any], state: list[Any], action: Any) -> tuple[list[Any], Any]:
+        after, frames = program.step(weight_tree.unflatten(weights), state_tree.unflatten(state), action)
+        return jax.tree.leaves(after), frames
+
+    first = jax.ShapeDtypeStruct((worlds, 1, *spec.frame_shape), jnp.uint8, sharding=chips.sharding(BY_DATA))
+    seed = jax.ShapeDtypeStruct((), jnp.uint32, sharding=chips.sharding(WHOLE))
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in GPU_KERNELS]
+    files = {
+        f"{function.__name__}.jax": jax.export.export(jax.jit(function), disabled_checks=allowed)(weights, *rest)
+        for function, rest in ((reset, (first, seed)), (step, (state, action)))
+    }
+    out.mkdir(parents=True, exist_ok=True)
+    for name, exported in files.items():
+        (out / name).write_bytes(bytes(exported.serialize()))
+    with (out / "weights.npz").open("wb") as file:
+        np.savez(file, *jax.tree.leaves(program.place(model.networks)))
+    with (out / "starts.npy").open("wb") as file:
+        np.save(file, model.starts)
+    (out / SCRIPT.name).write_bytes(SCRIPT.read_bytes())
+    about = {
+        "spec": spec.to_json(),
+        "options": program.options.given(),
+        "platform": chips.platform,
+        "devices": np.vectorize(jax.devices().index)(chips.mesh.devices).tolist(),
+        "axes": chips.mesh.axis_names,
+        "compiler_options": program.compiler_options,
+    }
+    write_header(out / "export.json", FORMAT_VERSION, about)

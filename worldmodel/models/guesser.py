@@ -1,0 +1,93 @@
+"""A small recurrent network that guesses a player's next action from the last few."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Float32
+
+from worldmodel.codecs.protocol import Metrics
+from worldmodel.errors import require_positive
+from worldmodel.layers.conditioning import from_rest
+from worldmodel.layers.dense import Dense
+from worldmodel.spec import Spec
+
+History = Float[Array, "players time controls"]
+
+
+@dataclasses.dataclass(frozen=True)
+class GuesserConfig:
+    """The network that tells speculation which frames to make ahead of time."""
+
+    width: int = 64
+    history: int = 32
+    """How many of the last actions it reads."""
+    choices: int = 48
+    """It can guess that the last action is repeated, or one of this many: the commonest in the recordings."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "width", "history", "choices")
+
+    def build(self, spec: Spec, rngs: nnx.Rngs) -> "Guesser":
+        return Guesser(self, spec, rngs)
+
+
+class Guesser(nnx.Module):
+    def __init__(self, config: GuesserConfig, spec: Spec, rngs: nnx.Rngs) -> None:
+        self.config, self.spec = config, spec
+        # Flat, as matrices are trained and rounded, and this is neither.
+        self.choices = nnx.Param(jnp.tile(spec.action(), config.choices))
+        self.read = Dense(2 * len(spec.controls), 3 * config.width, rngs)
+        self.recall = Dense(config.width, 3 * config.width, rngs, bias=False)
+        self.head = Dense(config.width, 1 + config.choices, rngs, gain=0.1)
+
+    def knowing(self, actions: Float32[np.ndarray, "*moments controls"]) -> "Guesser":
+        """With the commonest of `actions` as its choices. If there are too few, they come round again."""
+        distinct, counts = np.unique(actions.reshape(-1, actions.shape[-1]), axis=0, return_counts=True)
+        result = nnx.clone(self)
+        result.choices[...] = jnp.asarray(np.resize(distinct[np.argsort(-counts, kind="stable")], self.choices.shape))
+        return result
+
+    def __call__(self, actions: History) -> tuple[Float[Array, "players time 1+choices controls"], Array]:
+        """What may come after each action, itself first, and the log of each one's chance. No option counts twice."""
+        choices = jax.lax.stop_gradient(self.choices[...]).reshape(self.config.choices, -1)
+        options = jnp.concatenate(
+            [actions[:, :, None], jnp.broadcast_to(choices, (*actions.shape[:2], *choices.shape))], axis=2
+        )
+        is_repeated = jnp.tril(_same(choices[:, None], choices), -1).any(axis=1) | _same(actions[:, :, None], choices)
+        logits = self.head(self._memories(from_rest(self.spec, actions)))
+        return options, jax.nn.log_softmax(logits - 1e9 * jnp.insert(is_repeated, 0, False, axis=-1))
+
+    def _memories(self, actions: History) -> Float[Array, "players time width"]:
+        """A gated recurrent unit, over the actions and their changes."""
+
+        def one_action(memory: Array, read: Array) -> tuple[Array, Array]:
+            new, old = jnp.split(read, 3, axis=-1), jnp.split(self.recall(memory), 3, axis=-1)
+            reset, keep = jax.nn.sigmoid(new[0] + old[0]), jax.nn.sigmoid(new[1] + old[1])
+            memory = keep * memory + (1 - keep) * jnp.tanh(new[2] + reset * old[2])
+            return memory, memory
+
+        read = self.read(jnp.concatenate([actions, jnp.diff(actions, axis=1, prepend=actions[:, :1])], axis=-1))
+        start = jnp.zeros((len(actions), self.config.width))
+        return jax.lax.scan(one_action, start, read.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+    def loss(self, actions: History) -> Metrics:
+        """An action that is none of its options teaches nothing, and counts as a miss."""
+        options, log_chances = self(actions[:, :-1])
+        is_right = _same(options, actions[:, 1:, None]) & (log_chances > -1e8)
+        hits = jnp.take_along_axis(is_right, log_chances.argmax(axis=-1, keepdims=True), axis=-1)
+        loss = -jnp.sum(is_right * log_chances, axis=-1).mean()
+        return {"loss": loss, "hit_rate": hits.mean(), "repeat_hit_rate": is_right[..., 0].mean()}
+
+    def ranked(self, actions: Float[Array, "time controls"]) -> tuple[Float[Array, "options controls"], Array]:
+        """The next action's options, likeliest first, and their chances."""
+        options, log_chances = (part[0, -1] for part in self(actions[None]))
+        order = jnp.argsort(-log_chances)
+        return options[order], jnp.exp(log_chances[order])
+
+
+def _same(first: Array, second: Array) -> Bool[Array, "..."]:
+    """To within the rounding of weights on disk."""
+    return jnp.isclose(first, second, rtol=1e-3).all(axis=-1)
