@@ -1,3 +1,8 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["worldmodel"]
+# tool.uv.sources.worldmodel = { path = ".", editable = true }
+# ///
 """The same as `worldmodel serve`. Run it with --help to see the options."""
 
 import sys

@@ -1,6 +1,6 @@
 """Compiles each kernel for a TPU, at one chip's share of `race-720` on eight, and prints the tables of kernels.md.
 
-uv run --extra tpu python docs/kernel_costs.py v5e:2x4
+With the tpu extra: python docs/kernel_costs.py v5e:2x4
 """
 
 import functools

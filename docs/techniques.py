@@ -1,6 +1,6 @@
 """Adds each technique in turn, prints the tables of techniques.md and draws its chart. It takes about ten minutes.
 
-uv run --with matplotlib python docs/techniques.py
+With matplotlib installed: python docs/techniques.py
 """
 
 import dataclasses

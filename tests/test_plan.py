@@ -80,7 +80,7 @@ def test_a_layout_that_does_not_fit_names_one_that_does():
 
 def test_a_missing_compiler_gives_the_line_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "libtpu", None)
-    with pytest.raises(wm.UserError, match=r"pip install 'worldmodel\[tpu\]'"):
+    with pytest.raises(wm.UserError, match=r"pip install '\.\[tpu\]'"):
         search.plan(RACE, compiles=1)
 
 

@@ -173,7 +173,7 @@ def require_pytorch(options: Options) -> None:
     if options.extrapolate or options.precision == "int8":
         raise UserError("The PyTorch peer has neither --extrapolate nor int8. Leave those out, or --peer.")
     if importlib.util.find_spec("torch") is None:
-        raise UserError("--peer needs PyTorch. Install it with: pip install 'worldmodel[bench]'")
+        raise UserError("--peer needs PyTorch. Install the bench extra: in a clone, pip install '.[bench]'")
 
 
 def flops_per_frame(blueprint: Blueprint, steps: int) -> float:

@@ -33,8 +33,8 @@ class RefusedError(UserError):
 def require_compiler() -> None:
     if importlib.util.find_spec("libtpu") is None:
         raise UserError(
-            "plan needs the TPU compiler, which runs on x86 Linux. Install it with: pip install 'worldmodel[tpu]' "
-            "(in a clone: uv run --extra tpu worldmodel plan ...). With --compile 0 the quick model runs without it."
+            "plan needs the TPU compiler, which runs on x86 Linux. Install the tpu extra: in a clone, "
+            "pip install '.[tpu]'. With --compile 0 the quick model runs without it."
         )
 
 
