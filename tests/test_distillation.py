@@ -47,11 +47,12 @@ def student(store, lamp_run, tmp_path_factory):
     return run
 
 
-def test_a_small_student_learns_in_one_pass_what_only_its_teacher_knows(student):
+def test_a_small_student_learns_in_one_pass_what_only_its_teacher_knows(student, store):
     assert Model.open(student).blueprint.dynamics.sampling_steps == 1
-    unseen = toy.episode(99, 40)
-    frames = replay(wm.load(student), unseen.frames[None, :3], unseen.actions[None])
-    np.testing.assert_array_equal(toy.lamps(frames[0, 1:]), unseen.actions[2:] == 1)
+    recorded = store[0]
+    frames = replay(wm.load(student), recorded.frames[None, :1], recorded.actions[None])
+    assert (toy.lamps(recorded.frames[1:]) == recorded.actions).mean() < 0.6
+    np.testing.assert_array_equal(toy.lamps(frames[0, 1:]), recorded.actions == 1)
 
 
 def test_the_predictor_keeps_the_lamps_lit_where_the_linear_rule_overshoots(student, store):
@@ -60,7 +61,7 @@ def test_the_predictor_keeps_the_lamps_lit_where_the_linear_rule_overshoots(stud
         replay(wm.load(student, **options), episode.frames[None, :1], episode.actions[None]).astype(float)
         for options in ({}, {"extrapolate": 1}, {"extrapolate": 1, "extrapolator": "linear"})
     )
-    assert 0 < np.abs(learned - full).mean() < np.abs(linear - full).mean() / 2
+    assert 0 < np.abs(learned - full).mean() < np.abs(linear - full).mean() / 10
 
 
 def test_the_guesser_learns_a_habit(student, store):

@@ -104,12 +104,10 @@ class Model:
             return cls(blueprint, jax.device_get(blueprint.build(seed)), starts, {})
 
     def with_part(self, part: str, config: Any, network: Any) -> "Model":
-        """`part` is one of the fields of `Networks`."""
-        blueprint, networks = (
-            dataclasses.replace(self.blueprint, **{part: config}),
-            self.networks._replace(**{part: network}),
-        )
-        return dataclasses.replace(self, blueprint=blueprint, networks=networks)
+        """`part` is one of the fields of `Networks`. Only the weights of `network` are taken: `config` runs them."""
+        blueprint = dataclasses.replace(self.blueprint, **{part: config})
+        rebuilt = jax.tree.structure(getattr(blueprint.outline(), part)).unflatten(jax.tree.leaves(network))
+        return dataclasses.replace(self, blueprint=blueprint, networks=self.networks._replace(**{part: rebuilt}))
 
     def save(self, folder: epath.Path) -> None:
         """The weights' file is named after its digest and the header is written last, so a reader never gets a mix."""
