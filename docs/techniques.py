@@ -1,10 +1,13 @@
 """Adds each technique in turn, prints the tables of techniques.md and draws its chart. It takes about ten minutes.
 
-With matplotlib installed: python docs/techniques.py
+With matplotlib installed: python docs/techniques.py [UNDISTILLED]
+
+UNDISTILLED is the folder of the bundled model's teacher. Given that, the rows with four passes use it.
 """
 
 import dataclasses
 import pathlib
+import sys
 import tempfile
 from typing import Any
 
@@ -27,28 +30,23 @@ from worldmodel.games.recording import record
 from worldmodel.play.latency import measure_latency
 from worldmodel.presets import PRESETS
 
-PLAIN, CACHED, LINEAR, EVERYTHING = (
-    "plain, four passes",
-    "+ cache, one jit",
-    "+ linear rule",
-    "+ learned predictor instead",
-)
+PLAIN, CACHED, INT8 = "plain, four passes", "+ cache, one jit", "+ int8"
+LINEAR, EVERYTHING = "+ linear rule", "+ learned predictor instead"
 ROWS = {
     CACHED: Options(steps=4),
     "+ one distilled pass": Options(steps=1),
-    "+ int8": Options(steps=1, precision="int8"),
+    INT8: Options(steps=1, precision="int8"),
     LINEAR: Options(steps=1, precision="int8", extrapolate=1, extrapolator="linear"),
     EVERYTHING: Options(steps=1, precision="int8", extrapolate=1),
 }
-SPECULATING, GUESSES = "+ speculation, two guesses", 2
 # As `worldmodel eval` has them.
 UNSEEN_SEED, CLIPS, CLIP_FRAMES = 1000, 32, 65
 ROUNDS, TIMED_FRAMES, SERVED_FRAMES = 5, 1000, 500
 
 
-def benches(model: Model, store: Episodes, rows: dict[str, Options]) -> dict[str, Workbench]:
+def benches(model: Model, store: Episodes, names: list[str]) -> dict[str, Workbench]:
     actions = recorded_script(store, model.blueprint.spec)
-    return {name: Workbench(model, Program(model.blueprint, place(None), rows[name]), 1, actions) for name in rows}
+    return {name: Workbench(model, Program(model.blueprint, place(None), ROWS[name]), 1, actions) for name in names}
 
 
 def frame_rates(paths: dict[str, tuple[NextFrame, np.ndarray]]) -> dict[str, float]:
@@ -74,49 +72,62 @@ def scored(engine: Any, clips: dict[str, np.ndarray], context: int) -> dict[str,
     return {"skipped": float(np.mean(skips))} | score(clips["frames"][:, context - 1 :, 0], generated[:, :, 0])
 
 
-def on_doom(store: Episodes) -> dict[str, dict[str, float]]:
+def print_table(header: str, rows: list[str]) -> None:
+    lines = [header, " | ".join(["---"] * len(header.split("|"))), *rows]
+    print("".join(f"| {line} |\n" for line in lines), flush=True)
+
+
+def on_doom(store: Episodes, undistilled: Model) -> dict[str, dict[str, float]]:
     model = Model.open("doom")
-    each, context = benches(model, store, ROWS), model.blueprint.dynamics.context_frames
+    each = benches(undistilled, store, [CACHED]) | benches(model, store, [name for name in ROWS if name != CACHED])
     paths = {name: (bench.step, bench.script(TIMED_FRAMES)) for name, bench in each.items()}
     rates = frame_rates({PLAIN: plain_path(each[CACHED], 30)} | paths)
     script = each[CACHED].script(SERVED_FRAMES)[:, 0, 0]
-    last, step_seconds = each[EVERYTHING].engine, 1 / rates["+ int8"]
-    latencies = [measure_latency(last, guesses, script, step_seconds) for guesses in (0, 1, GUESSES)]
+    latencies = [measure_latency(each[EVERYTHING].engine, guesses, script, 1 / rates[INT8]) for guesses in (0, 1, 2)]
+    context = model.blueprint.dynamics.context_frames
     clips = Clips(store.reader, "frames", context - 1 + CLIP_FRAMES).spread(CLIPS)
-    engines = {PLAIN: Uncached(model, 4, "float32", jitted=False)} | {
-        name: bench.engine for name, bench in each.items()
-    }
-    rows = {
-        name: {"fps": rates[name], "ms": 1000 / rates[name]} | scored(engines[name], clips, context) for name in rates
-    }
-    # Its frames are the same, and it makes no more of them a second. It only makes them earlier.
-    rows[SPECULATING] = rows[EVERYTHING] | {"ms": latencies[-1]["mean_ms"]}
+    engines = {PLAIN: Uncached(undistilled, 4, "float32", jitted=False)} | {name: each[name].engine for name in each}
+    rows = {name: {"fps": rates[name]} | scored(engines[name], clips, context) for name in rates}
 
-    print("| `doom` | fps | × plain | Wait, ms | Skipped | motion | turning_late | detail | detail_late | psnr_gain |")
-    for name, row in rows.items():
-        speeds = f"{row['fps']:.1f} | {row['fps'] / rates[PLAIN]:.1f} | {row['ms']:.1f} | {row['skipped']:.0%}"
-        scores = "{motion:.3f} | {turning_late:.3f} | {detail:.3f} | {detail_late:.3f} | {psnr_gain:.2f}".format(**row)
-        print(f"| {name} | {speeds} | {scores} |")
-    print("\n| Guesses | Hits | Mean | Median | 99th percentile | Misses alone | Changes alone |")
-    for row in latencies:
-        times = "{mean_ms:.2f} | {median_ms:.2f} | {p99_ms:.2f} | {misses_mean_ms:.2f} | {changes_mean_ms:.2f}"
-        print(f"| {row['guesses']} | {row['hit_rate']:.1%} | {times.format(**row)} |")
-    print({name: f"{rate:.1%}" for name, rate in hit_rates(model.networks.guesser, store).items()})
-    return rows
+    scores = "{skipped:.0%} | {motion:.3f} | {turning_late:.3f} | {detail:.3f} | {detail_late:.3f} | {psnr_gain:.2f}"
+    print_table(
+        "`doom` | fps | × plain | Skipped | motion | turning_late | detail | detail_late | psnr_gain",
+        [
+            f"{name} | {row['fps']:.1f} | {row['fps'] / rates[PLAIN]:.1f} | {scores.format(**row)}"
+            for name, row in rows.items()
+        ],
+    )
+    waits = "{mean_ms:.2f} | {median_ms:.2f} | {p99_ms:.2f} | {misses_mean_ms:.2f} | {changes_mean_ms:.2f}"
+    print_table(
+        "Guesses | Played at, fps | Hits | Mean, ms | Median | 99th percentile | Misses alone | Changes alone",
+        [("{guesses} | {paced_fps:.1f} | {hit_rate:.1%} | " + waits).format(**row) for row in latencies],
+    )
+    hits = "{repeat:.1%} | {one_guess:.1%} | {two_guesses:.1%} | {two_guesses_on_changes:.1%}"
+    print_table(
+        "Repeat the last action | One guess | Two guesses | Two, where the action changes",
+        [hits.format(**hit_rates(model.networks.guesser, store))],
+    )
+    print(f"int8 takes {each[INT8].weight_bytes() / each[CACHED].weight_bytes():.1%} of float32's bytes.\n")
+    # Speculation's frames are the same, and there are no more of them a second. They only come earlier.
+    served = {"in the server": latencies[0], "+ speculation, two guesses": latencies[2]}
+    return {name: row | {"ms": 1000 / row["fps"]} for name, row in rows.items()} | {
+        name: rows[EVERYTHING] | {"ms": row["mean_ms"]} for name, row in served.items()
+    }
 
 
 def on_mid(store: Episodes) -> None:
     preset = PRESETS["mid"]
     preset = dataclasses.replace(preset, screen=dataclasses.replace(preset.screen, controls=store.spec.controls))
-    each = benches(Model.untrained(preset.blueprint, 0), store, {name: ROWS[name] for name in ROWS if name != LINEAR})
+    each = benches(Model.untrained(preset.blueprint, 0), store, [name for name in ROWS if name != LINEAR])
     # A path that skips nothing takes the same time for any action.
     paths = {
         name: (bench.step, bench.script(TIMED_FRAMES if name == EVERYTHING else 30)) for name, bench in each.items()
     }
     rates = frame_rates({PLAIN: plain_path(each[CACHED], ROUNDS)} | paths)
-    print("\n| `mid` | fps | × cached | × plain |")
-    for name, rate in rates.items():
-        print(f"| {name} | {rate:.2f} | {rate / rates[CACHED]:.1f} | {rate / rates[PLAIN]:.1f} |")
+    print_table(
+        "`mid` | fps | × cached | × plain",
+        [f"{name} | {fps:.2f} | {fps / rates[CACHED]:.1f} | {fps / rates[PLAIN]:.1f}" for name, fps in rates.items()],
+    )
 
 
 def draw(rows: dict[str, dict[str, float]]) -> None:
@@ -137,5 +148,5 @@ def draw(rows: dict[str, dict[str, float]]) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         unseen = record("doom", folder, CLIPS * 256, UNSEEN_SEED)
-        draw(on_doom(unseen))
+        draw(on_doom(unseen, Model.open(sys.argv[1] if sys.argv[1:] else "doom")))
         on_mid(unseen)

@@ -157,3 +157,9 @@ class Chips:
         # The check would take an all-gather's result to differ by chip, and would add all-reduces of its own to
         # gradients. With it off, what is written in this package is all that crosses the wire.
         return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+
+
+def host_device() -> Any:
+    """The CPU, unless JAX_PLATFORMS names an accelerator alone."""
+    platforms = jax.config.jax_platforms  # pyright: ignore
+    return jax.local_devices(backend=None if platforms and "cpu" not in platforms else "cpu")[0]

@@ -79,3 +79,8 @@ def test_a_stage_begins_again_when_what_it_builds_on_is_trained_further(student,
     assert (run / "predictor-after-1-250/250").is_dir()
     assert (run / "predictor-after-1-252/2").is_dir()
     jax.tree.map(np.testing.assert_array_equal, *(Model.open(each).networks.guesser for each in (run, student)))
+
+
+def test_a_teacher_that_nothing_would_learn_from_is_refused(store, lamp_run, tmp_path):
+    with pytest.raises(wm.UserError, match=r"--distillation\.steps"):
+        train(dataclasses.replace(STUDENT, distillation=Schedule()), store, tmp_path, place(None), Model.open(lamp_run))

@@ -71,7 +71,7 @@ def test_the_uncached_path_makes_the_same_latents_across_wraps():
     latents, actions = rng.standard_normal((2, 3, 1, 3, 5, 4), np.float32), rng.random((2, 9, 1, 2), np.float32)
     advance = jax.jit(lambda state, action: dit.advance(state, action, keys, Seq(), 1))
     uncached = jax.jit(lambda latents, actions, action: dit.advance_uncached(latents, actions, action, keys, 1))
-    state = jax.jit(lambda: dit.begin(latents, actions[:, :2], keys, Seq()))()
+    state = jax.jit(lambda: dit.begin(latents, actions[:, :2], keys, Seq(), dit.config.sampling_steps))()
     for time in range(2, 9):
         state, latent = advance(state, actions[:, time])
         # One frame more than the window needs, since an action before the first is taken to be rest.

@@ -29,5 +29,7 @@ def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layou
     engine = wm.load(tmp_path / "model", layout, **options)
     expected = toy.play(engine, engine.reset(worlds=2), [toy.SPEC.action(blue=1)] * 5)
     assert np.abs(np.load(tmp_path / "frames.npy").swapaxes(0, 1) - expected).max() <= 1
+    mistaken = subprocess.run([*script, "green"], cwd=tmp_path, capture_output=True, text=True)
+    assert mistaken.stderr.endswith("there is no control 'green'. Choose from: red, blue\n")
     with pytest.raises(SystemExit, match="nothing is overwritten"):
         main(command)

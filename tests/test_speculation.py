@@ -6,9 +6,11 @@ import jax
 import numpy as np
 import pytest
 import toy
+from etils import epath
 from flax import nnx
 
 import worldmodel as wm
+from worldmodel.engine.model import Model
 from worldmodel.play.ahead import NextFrame
 from worldmodel.play.latency import measure_latency
 from worldmodel.play.service import Service
@@ -60,11 +62,19 @@ def test_an_action_that_it_has_never_seen_can_be_guessed_to_go_on(model):
     assert sorted(np.asarray(options[chances > 0]).tolist()) == sorted([*ACTIONS.tolist(), [np.float32(0.3)] * 2])
 
 
+def test_a_sticks_values_are_guessed_exactly_after_saving(model, tmp_path):
+    sticks = np.float32([[0.3, 0], [-0.7, 0.1]])
+    model.with_part("guesser", toy.GUESSER, model.networks.guesser.knowing(sticks)).save(epath.Path(tmp_path))
+    options, _ = jax.jit(Model.open(tmp_path).networks.guesser.ranked)(np.zeros((6, 2), np.float32))
+    assert all(stick in np.asarray(options).tolist() for stick in sticks.tolist())
+
+
 def test_the_servers_latency_is_reported_for_hits_and_for_misses(model):
-    engine, script = toy.engine(model, steps=1), ACTIONS[np.arange(12) % 4]
+    engine, script = toy.engine(model, steps=1), ACTIONS[np.arange(24) // 2 % 4]
     none, every = (measure_latency(engine, guesses, script, step_seconds=0.01) for guesses in (0, 4))
     assert (none["hit_rate"], none["misses_mean_ms"]) == (0, none["mean_ms"])
     assert every["hit_rate"] > 0
+    assert every["paced_fps"] == pytest.approx(1 / 0.06)
 
 
 def test_a_model_with_no_guesser_refuses(model):

@@ -68,6 +68,7 @@ def main(arguments: Sequence[str]) -> None:
     actions = made_up_script(spec) if options.data is None else recorded_script(Episodes(options.data), spec)
     bench = Workbench(model, options.program(model, chips), worlds, actions)
     result, rate = bench.the_step(options.count), bench.matmul_rate()
+    result["actions"] = "made-up" if options.data is None else "recorded"
     if options.profile is not None:
         bench.profile(options.profile)
     if options.plain:
@@ -108,17 +109,18 @@ def _lines(result: dict[str, Any], profile: str | None) -> Iterator[str]:
             yield f"{name:<24}{row['fps']:9.1f}{row['median_ms']:12.2f}{row['p99_ms']:10.2f}"
     yield f"With each step begun before the last frame is fetched: {result['overlapped_fps']:.1f} fps."
     if "speedup" in result:
-        yield f"The step is {result['speedup']:.1f} times as fast as the plain path."
+        yield f"The step is {result['speedup']:.1f} times as fast as the plain path with the same passes."
     if peer:
         yield "The step is {speedup:.2f} times as fast as PyTorch {version}, the faster of the two.".format(**peer)
         yield "Their frames differ by {difference:.3f} grey levels on average.".format(**peer)
     if result["extrapolate"]:
-        yield "{skipped:.0%} of the steps skipped the world model, by the {extrapolator} extrapolator.".format(**result)
+        yield "On {actions} actions, the {extrapolator} extrapolator made {skipped:.0%} of the frames.".format(**result)
     for row in result.get("latency", ()):
-        yield (
-            "From action to sending, with {guesses} guess(es): {hit_rate:.0%} hits, mean {mean_ms:.2f} ms, median "
-            "{median_ms:.2f}, p99 {p99_ms:.2f}, misses alone {0:.2f}.".format(row["misses_mean_ms"] or 0, **row)
+        yield "With {guesses} guess(es) on {0} actions, played at {paced_fps:.1f} fps: {hit_rate:.0%} hits.".format(
+            result["actions"], **row
         )
+        waits = {name: row[f"{name}_ms"] for name in ("mean", "median", "p99", "misses_mean", "changes_mean")}
+        yield "  Wait, ms: " + ", ".join(f"{name.replace('_', ' ')} {ms:.2f}" for name, ms in waits.items() if ms)
     flops, rate = (result[name] / 1e9 for name in ("flops_per_frame", "matmul_flops_per_second"))
     yield f"The model takes {flops:,.2f} GFLOP a frame, and the measured matmul rate is {rate:,.0f} GFLOP/s."
     if result["share_of_matmul_rate"]:

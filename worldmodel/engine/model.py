@@ -11,6 +11,7 @@ from etils import epath
 from flax import nnx
 from jaxtyping import UInt8
 
+from parallel.layout import host_device
 from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.protocol import Codec, CodecConfig
 from worldmodel.engine.weights_file import filled, named_weights, packed, read_arrays
@@ -100,7 +101,7 @@ class Model:
     def untrained(cls, blueprint: Blueprint, seed: int) -> "Model":
         starts = np.random.default_rng(seed).integers(0, 256, (1, *blueprint.spec.frame_shape), np.uint8)
         # On the host, like weights from a file. One chip may be too small for them.
-        with jax.default_device(jax.devices("cpu")[0]):
+        with jax.default_device(host_device()):
             return cls(blueprint, jax.device_get(blueprint.build(seed)), starts, {})
 
     def with_part(self, part: str, config: Any, network: Any) -> "Model":
@@ -111,7 +112,11 @@ class Model:
 
     def save(self, folder: epath.Path) -> None:
         """The weights' file is named after its digest and the header is written last, so a reader never gets a mix."""
-        arrays = {name: np.asarray(weight, np.float16) for name, weight in named_weights(self.networks).items()}
+        arrays = {
+            # The guesser holds actions, which must come back exactly.
+            name: np.asarray(weight, np.float32 if name.startswith("guesser.") else np.float16)
+            for name, weight in named_weights(self.networks).items()
+        }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise UserError("The weights are not finite, so training has diverged. Train with a lower learning rate.")
         content, digest = packed(arrays | {"starts": np.ascontiguousarray(self.starts)})

@@ -49,17 +49,20 @@ class Options:
             raise UserError(f"extrapolate must be a share of the frames, from 0 to 1, not {self.extrapolate!r}.")
         if self.extrapolate and not jnp.issubdtype(outline.codec.latent.dtype, jnp.floating):
             raise UserError("extrapolate needs latents that are numbers, and this model's are tokens. Leave it out.")
+        if self.extrapolator and not self.extrapolate:
+            raise UserError("extrapolator makes the frames that extrapolate skips. Give that a share too, such as 1.")
         if self.extrapolator == "learned" and blueprint.predictor is None:
             raise UserError(
                 "extrapolator=learned needs a predictor, and this model has none. Choose linear, or train one: "
                 "repeat its train command with --predictor-training.steps 2000."
             )
+        rule = self.extrapolator or ("learned" if blueprint.predictor else "linear")
         return Options(
             steps=int(steps),
             precision=self.precision or float_precision(platform),
             kernels=self.kernels,
             extrapolate=float(self.extrapolate),
-            extrapolator=self.extrapolator or ("learned" if blueprint.predictor else "linear"),
+            extrapolator=rule if self.extrapolate else None,
         )
 
 

@@ -82,7 +82,7 @@ class Program:
         self._latent, for_seq, for_space = outline.codec.latent, chips, chips.for_space
         self._codec = Packing(outline.codec, precision, for_space, Axis())
         split_over = chips.seq if chips.layout.weights == "sharded" else Axis()
-        self._dynamics = Packing(self._advancing(outline), precision, for_seq, split_over)
+        self._dynamics = Packing(self.advancing(outline), precision, for_seq, split_over)
         by_data: Any = BY_DATA
         self._rows = Rows(outline.dynamics.placement(chips.seq), by_data, by_data if share else None)
 
@@ -136,11 +136,10 @@ class Program:
 
     def place(self, networks: Networks) -> Weights:
         """Each network on the chips that run it, in this program's precision."""
-        return Weights(self._codec.packed(networks.codec), self._dynamics.packed(self._advancing(networks)))
+        return Weights(self._codec.packed(networks.codec), self._dynamics.packed(self.advancing(networks)))
 
-    def _advancing(self, networks: Networks) -> tuple[Any, Any]:
-        is_learned = self.options.extrapolate and self.options.extrapolator == "learned"
-        return networks.dynamics, networks.predictor if is_learned else None
+    def advancing(self, networks: Networks) -> tuple[Any, Any]:
+        return networks.dynamics, networks.predictor if self.options.extrapolator == "learned" else None
 
     def shapes(self, worlds: int) -> tuple[Weights, State, Any]:
         """The arguments of `step`, as shapes that know their chips."""
@@ -214,7 +213,8 @@ class Program:
         root = jax.random.key(seed, impl=RANDOM)
         keys, later = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(root, number)), out_axes=1)(numbers)
         with use_backend(self.backend):
-            dynamics = self._dynamics.unpacked(weights)[0].begin(latents, actions, keys, self.chips.seq)
+            family, _ = self._dynamics.unpacked(weights)
+            dynamics = family.begin(latents, actions, keys, self.chips.seq, self.options.steps)
         return Rows(dynamics, jax.random.key_data(later), self._history((len(actions), *actions.shape[2:])))
 
     @jax.named_scope("advance")

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float32
 
+from parallel.layout import host_device
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.program import Frames, State
 from worldmodel.errors import UserError, require_whole_number
@@ -45,7 +46,7 @@ class Speculator:
         self._width, self._rest = self._program.chips.data.size, engine.spec.action()
         weights, structure = jax.tree.flatten(engine._guesser)
         # On the host, where it never waits behind a frame.
-        self._weights = jax.device_put(weights, jax.devices("cpu")[0])
+        self._weights = jax.device_put(weights, host_device())
         self._rank = jax.jit(lambda weights, actions: structure.unflatten(weights).ranked(actions))
 
     def start(self, seed: int) -> Moment:

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from jaxtyping import Float32
 
-from parallel.layout import Chips, Layout
+from parallel.layout import Chips, Layout, host_device
 from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.model import Blueprint, Model
@@ -83,8 +83,13 @@ class Workbench:
             skips += self._state.skipped.all()
         return float(skips / len(script))
 
+    def weight_bytes(self) -> int:
+        """As the step holds them."""
+        return sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(self._program.shapes(1)[0]))
+
     def the_step(self, frames: int | None) -> dict[str, Any]:
-        program, spec = self._program, self.engine.spec
+        program, spec, networks = self._program, self.engine.spec, self._model.networks
+        used = networks.codec, program.advancing(networks)
         script = self.script(frames or _frames_in(SECONDS, self._seconds_a_frame))
         first, memory_at_first = time_frames(self.step, script[:ENDS]), psutil.Process().memory_info().rss
         seconds = np.concatenate([first, time_frames(self.step, script[ENDS:])])
@@ -92,8 +97,8 @@ class Workbench:
             "device": self._device.device_kind,
             "layout": str(program.chips.layout),
             "size": f"{spec.width}x{spec.height}",
-            "weights": sum(weight.size for weight in jax.tree.leaves(self._model.networks)),
-            "weight_bytes": sum(each.size * each.dtype.itemsize for each in jax.tree.leaves(program.shapes(1)[0])),
+            "weights": sum(weight.size for weight in jax.tree.leaves(used)),
+            "weight_bytes": self.weight_bytes(),
             **self._options.given(),
             "kernels": list(program.backend.kernels),
             "worlds": self._worlds,
@@ -178,7 +183,7 @@ def require_pytorch(options: Options) -> None:
 
 def flops_per_frame(blueprint: Blueprint, steps: int) -> float:
     """The model's: XLA's count for one world on one device, whatever a layout repeats or a kernel saves."""
-    program = Program(blueprint, Chips(Layout(), jax.devices("cpu")), Options(steps=steps))
+    program = Program(blueprint, Chips(Layout(), [host_device()]), Options(steps=steps, kernels="none"))
     costs: Any = program.lowered(1)["step"].cost_analysis()
     return float(costs["flops"])
 

@@ -57,6 +57,7 @@ def export(model: Model, program: Program, worlds: int, out: epath.Path) -> None
     about = {
         "spec": spec.to_json(),
         "options": program.options.given(),
+        "jax": jax.__version__,
         "platform": chips.platform,
         "devices": np.vectorize(jax.devices().index)(chips.mesh.devices).tolist(),
         "axes": chips.mesh.axis_names,

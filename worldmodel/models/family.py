@@ -45,8 +45,8 @@ class Family(Protocol):
         """
         ...
 
-    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> Any:
-        """The first state: arrays with `worlds` first, whose shapes don't depend on the context."""
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> Any:
+        """The first state, for `steps` passes. Its arrays have `worlds` first, and no context changes their shapes."""
         ...
 
     def placement(self, seq: Seq) -> Any:

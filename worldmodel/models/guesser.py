@@ -89,5 +89,4 @@ class Guesser(nnx.Module):
 
 
 def _same(first: Array, second: Array) -> Bool[Array, "..."]:
-    """To within the rounding of weights on disk."""
-    return jnp.isclose(first, second, rtol=1e-3).all(axis=-1)
+    return (first == second).all(axis=-1)

@@ -87,5 +87,5 @@ class Predictor(nnx.Module):
             latent = choose(skips, settled(network, outputs, last[:, None], seq)[:, 0], drawn)
             return metrics, (family.skip(state, advanced, skips, action, latent), last, latent)
 
-        start = family.begin(latents, actions, first, seq), latents[:, 0], latents[:, 1]
+        start = family.begin(latents, actions, first, seq, teacher.steps), latents[:, 0], latents[:, 1]
         return rollout_loss(one_frame, self, start, (jnp.stack(frame_keys), skips))

@@ -12,18 +12,21 @@ from worldmodel.play.player import FRAME_HEADER, GUESSED
 from worldmodel.play.server import make_app
 from worldmodel.play.service import Service
 
-# Of a period, between two actions. The server is then never ahead of its clock, nor tired of waiting.
-PACE = 1.02
+# A key is pressed at a random moment within this share of the time that is left before the next tick.
+LATEST_PRESS = 0.9
 
 
 def measure_latency(
     engine: Engine, guesses: int, actions: Float32[np.ndarray, "time controls"], step_seconds: float
 ) -> dict[str, Any]:
-    """From each action's arrival to its frame's sending. If a tick is too short for the guesses, the game is slowed."""
+    """To each frame's sending, from its action's arrival or, if that is held, from the tick.
+
+    If a tick is too short for the guesses, the game is slowed to `paced_fps`.
+    """
     fps = min(engine.spec.fps, 1 / ((guesses + 2) * step_seconds))
     service = Service.of(engine, guesses, fps=fps)
-    milliseconds, is_hit = np.array(asyncio.run(_replay(service, actions))).T
     is_change = np.any(np.diff(actions, axis=0, prepend=engine.spec.action()[None]), axis=1)
+    milliseconds, is_hit = np.array(asyncio.run(_replay(service, actions, is_change))).T
 
     def mean(chosen: np.ndarray) -> float | None:
         return float(milliseconds[chosen].mean()) if chosen.any() else None
@@ -40,21 +43,25 @@ def measure_latency(
     }
 
 
-async def _replay(service: Service, actions: np.ndarray) -> list[tuple[float, bool]]:
-    loop, answers = asyncio.get_running_loop(), []
+async def _replay(service: Service, actions: np.ndarray, is_change: np.ndarray) -> list[tuple[float, bool]]:
+    """As the page does it: only a change is sent."""
+    rng, answers = np.random.default_rng(0), []
     async with TestClient(TestServer(make_app(service), host="127.0.0.1")) as client:
         socket = await client.ws_connect("/play")
-        await socket.receive_json()
-        await socket.receive_bytes()
-        await socket.send_json({"type": "shown"})
-        sent = loop.time() - 0.5 / service.fps
-        for number, action in enumerate(actions, 1):
-            await asyncio.sleep(sent + PACE / service.fps - loop.time())
-            controls, sent = dict(zip(service.spec.controls, action.tolist(), strict=True)), loop.time()
-            await socket.send_json({"type": "input", "id": number, "controls": controls})
-            while len(answers) < number:
+
+        async def answer_to(last_input: int) -> tuple[float, bool]:
+            while True:
                 _, input_id, milliseconds, flags = FRAME_HEADER.unpack_from(await socket.receive_bytes())
                 await socket.send_json({"type": "shown"})
-                if input_id == number:
-                    answers.append((milliseconds, bool(flags & GUESSED)))
-    return answers
+                if input_id == last_input:
+                    return milliseconds, bool(flags & GUESSED)
+
+        await socket.receive_json()
+        answers.append(await answer_to(0))
+        for action, changes, number in zip(actions, is_change, np.cumsum(is_change).tolist(), strict=True):
+            if changes:
+                await asyncio.sleep(rng.uniform(0, LATEST_PRESS) * (1 / service.fps - answers[-1][0] / 1000))
+                controls = dict(zip(service.spec.controls, action.tolist(), strict=True))
+                await socket.send_json({"type": "input", "id": number, "controls": controls})
+            answers.append(await answer_to(number))
+    return answers[1:]

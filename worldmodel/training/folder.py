@@ -40,7 +40,7 @@ def claim(run: epath.Path, blueprint: Blueprint, seed: int, store: Episodes, tea
     with read_header(run / HEADER, FORMAT_VERSION, WAY_OUT) as header:
         # Through the classes, so that a setting newer than the run counts as its default.
         begun = Blueprint.from_json(header)
-        before = header | begun.to_json()
+        before: dict[str, Any] = identity | {"teacher": None} | header | begun.to_json()
         if begun.spec != blueprint.spec:
             raise UserError(f"{run} was begun with another spec: {begun.spec}. Use its store, or choose a new --out.")
         for part in ("store", "seed", "teacher"):

@@ -45,6 +45,8 @@ def train(
     recipe.require_fit(chips)
     if teacher and teacher.blueprint.spec != store.spec:
         raise UserError(f"The teacher has {teacher.blueprint.spec}. The store has {store.spec}. Use its own game's.")
+    if teacher and not recipe.distillation.steps and not _goes_on_from(teacher, recipe):
+        raise UserError("A world model learns from --teacher by distillation. Add --distillation.steps, such as 600.")
     Run(recipe, store, epath.Path(out).resolve(), chips, teacher).train()
 
 
@@ -73,7 +75,7 @@ class Run:
         begun = Blueprint(store.spec, self._blueprint.codec, recipe.dynamics)
         model = Model(begun, Networks(codec, fresh.dynamics), _starts(store), store.fingerprint)
 
-        if teacher and teacher.blueprint.dynamics.distilled() == recipe.dynamics.distilled():
+        if teacher and _goes_on_from(teacher, recipe):
             model, after = model.with_part("dynamics", teacher.blueprint.dynamics, teacher.networks.dynamics), ()
         else:
             stage = Stage("dynamics", fresh.dynamics, losses.of_latents, clips, recipe.dynamics_training)
@@ -132,6 +134,10 @@ class Run:
 
         network, steps = train_stage(stage, self._path, self._chips, self._recipe.seed, save_and_show)
         return model.with_part(part, config, network), (*stage.after, steps)
+
+
+def _goes_on_from(teacher: Model, recipe: Recipe) -> bool:
+    return teacher.blueprint.dynamics.distilled() == recipe.dynamics.distilled()
 
 
 @jax.jit

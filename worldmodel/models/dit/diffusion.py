@@ -34,11 +34,10 @@ class DiT(nnx.Module):
     ) -> Metrics:
         return clip_loss(self, latents, actions, keys, seq, teacher)
 
-    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq) -> State:
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> State:
         worlds, frames = actions.shape[:2]
         cache = self.network.empty_cache(worlds, seq)
         if frames:
-            steps = self.config.sampling_steps
             # Known frames are made to look as they would have in the sampler's last pass.
             signal = jnp.full((worlds, frames), self.signal_at(steps - 1, steps))
             inputs = self.noised(latents, actions, signal, keys, seq, self.step_size(steps))

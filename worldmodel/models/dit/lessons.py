@@ -62,7 +62,7 @@ def clip_loss(
         return metrics, (cache, settled(dit.network, outputs, previous, seq), taught)
 
     by_frame = jax.tree.map(lambda array: array.swapaxes(0, 1)[:, :, None], lesson)
-    taught = teacher and teacher.family.begin(latents[:, :1], actions[:, :0], teacher_keys, seq)
+    taught = teacher and teacher.family.begin(latents[:, :1], actions[:, :0], teacher_keys, seq, teacher.steps)
     start = dit.network.empty_cache(len(keys), seq), latents[:, :1], taught
     return rollout_loss(one_frame, dit, start, (by_frame, gaps, frame_keys))
 
