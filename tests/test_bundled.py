@@ -10,6 +10,7 @@ import toy
 
 from worldmodel.engine.model import BUNDLED, Model
 from worldmodel.evaluation.bench import flops_per_frame
+from worldmodel.evaluation.guessing import hit_rates
 from worldmodel.evaluation.scores import edge_strength, psnr
 from worldmodel.presets import PRESETS
 
@@ -31,6 +32,12 @@ def test_it_is_the_doom_preset_and_within_its_budgets():
     assert model.blueprint == dataclasses.replace(preset.blueprint, dynamics=preset.dynamics.distilled())
     assert sum(file.stat().length for file in (BUNDLED / "doom").iterdir()) <= 10e6
     assert flops_per_frame(model.blueprint, preset.dynamics.sampling_steps) <= 2e9
+
+
+def test_its_guesser_is_no_worse_than_repeating_and_catches_changes(doom_store):
+    rates = hit_rates(Model.open("doom").networks.guesser, doom_store)
+    assert rates["one_guess"] >= rates["repeat"]
+    assert rates["two_guesses_on_changes"] >= 0.3
 
 
 @pytest.mark.parametrize(("key", "direction"), [("left", 1), ("right", -1)])

@@ -87,5 +87,5 @@ def require_guesses(guesses: int, guesser: object | None) -> None:
     if guesses and guesser is None:
         raise UserError(
             "speculate needs a guesser, and this model has none. Leave it out, or train one: repeat the model's "
-            "train command with --guesser-training.steps 1500."
+            "train command with --guesser-training.steps 300."
         )

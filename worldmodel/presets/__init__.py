@@ -86,7 +86,8 @@ PRESETS = {
         dynamics_training=Schedule(steps=4000, batch=16, learning_rate=5e-3),
         distillation=Schedule(steps=600, batch=16, learning_rate=1e-3, average_decay=0.98, save_every=200),
         predictor_training=Schedule(steps=3000, batch=16, learning_rate=8e-3, save_every=500),
-        guesser_training=Schedule(steps=1500, batch=64, learning_rate=1e-2, save_every=500),
+        # With more steps it learns the recording by heart, and then does worse than repeating the last action.
+        guesser_training=Schedule(steps=300, batch=64, learning_rate=1e-2, save_every=500),
     ),
     # Every stage in a minute or two on two cores. It learns colours and little else.
     "tiny": Preset(
