@@ -1,4 +1,4 @@
-"""Adds each technique in turn, prints the tables of techniques.md and draws its chart. It takes about ten minutes.
+"""Adds each technique in turn, prints the tables of techniques.md and draws its chart. It takes a quarter of an hour.
 
 With matplotlib installed: python docs/techniques.py [UNDISTILLED]
 
