@@ -83,7 +83,7 @@ def on_doom(store: Episodes, undistilled: Model) -> dict[str, dict[str, float]]:
     paths = {name: (bench.step, bench.script(TIMED_FRAMES)) for name, bench in each.items()}
     rates = frame_rates({PLAIN: plain_path(each[CACHED], 30)} | paths)
     script = each[CACHED].script(SERVED_FRAMES)[:, 0, 0]
-    latencies = [measure_latency(each[EVERYTHING].engine, guesses, script, 1 / rates[INT8]) for guesses in (0, 1, 2)]
+    latencies = measure_latency(each[EVERYTHING].engine, (0, 1, 2), script, 1 / rates[INT8])
     context = model.blueprint.dynamics.context_frames
     clips = Clips(store.reader, "frames", context - 1 + CLIP_FRAMES).spread(CLIPS)
     engines = {PLAIN: Uncached(undistilled, 4, "float32", jitted=False)} | {name: each[name].engine for name in each}

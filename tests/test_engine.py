@@ -174,3 +174,12 @@ def test_damaged_weights_are_refused(tmp_path, damage):
     damage(shutil.copytree(BUNDLED / "doom", tmp_path / "model"))
     with pytest.raises(wm.UserError, match=r"is damaged.*Restore it"):
         wm.load(tmp_path)
+
+
+@pytest.mark.parametrize("layout", [None, "seq=2,space=2", "seq=1+space=1"])
+def test_a_consumed_state_is_refused(model, layout):
+    engine = toy.engine(model, layout, steps=1)
+    state = engine.reset()
+    engine.step(state, toy.SPEC.action())
+    with pytest.raises(wm.UserError, match="stepped already"):
+        engine.step(state, toy.SPEC.action())

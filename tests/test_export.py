@@ -31,5 +31,8 @@ def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layou
     assert np.abs(np.load(tmp_path / "frames.npy").swapaxes(0, 1) - expected).max() <= 1
     mistaken = subprocess.run([*script, "green"], cwd=tmp_path, capture_output=True, text=True)
     assert mistaken.stderr.endswith("there is no control 'green'. Choose from: red, blue\n")
+    if "data=2" in layout:
+        alone = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
+        assert "needs 4 cpu" in subprocess.run(script, cwd=tmp_path, env=alone, capture_output=True, text=True).stderr
     with pytest.raises(SystemExit, match="nothing is overwritten"):
         main(command)

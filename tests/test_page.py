@@ -88,17 +88,36 @@ def test_keys_play_one_tabs_world_and_not_the_others(open_tab):
         expect(played.page.locator(meter)).to_have_text(ABOVE_ZERO)
 
 
-@pytest.mark.parametrize(
-    ("switch", "key", "meter"), [("#extrapolate", "8", "#skipped"), ("#speculate", "9", "#guessed")]
-)
-def test_a_switch_turns_its_technique_on_and_off(open_tab, switch, key, meter):
+def test_the_extrapolation_switch(open_tab):
     page = open_tab().page
-    expect(page.locator(meter)).to_have_text("0")
-    page.click(switch)
-    expect(page.locator(switch)).to_be_checked()
-    expect(page.locator(meter)).to_have_text(re.compile(r"^([5-9]\d|100)$"))
-    page.keyboard.press(key)
-    expect(page.locator(meter)).to_have_text("0")
+    expect(page.locator("#skipped")).to_have_text("0")
+    page.click("#extrapolate")
+    expect(page.locator("#extrapolate")).to_be_checked()
+    expect(page.locator("#skipped")).to_have_text(re.compile(r"^[5-7]\d$"))
+    page.keyboard.press("8")
+    expect(page.locator("#skipped")).to_have_text("0")
+
+
+def test_the_speculation_switch(open_tab):
+    tab = open_tab()
+    page, meter = tab.page, tab.page.locator("#guessed")
+    expect(meter).to_have_text("0")
+    page.click("#speculate")
+    expect(page.locator("#speculate")).to_be_checked()
+
+    def guesses_during_a_pause():
+        """A busy machine has no time to guess in between two frames."""
+        tab.wait_frames(2)
+        page.keyboard.press("p")
+        page.wait_for_timeout(500)
+        page.keyboard.press("p")
+        page.wait_for_timeout(500)
+        return ABOVE_ZERO.match(meter.inner_text())
+
+    toy.wait_until(guesses_during_a_pause, 60)
+    page.keyboard.press("9")
+    expect(meter).to_have_text("0")
+    assert [message["speculate"] for message in tab.sent if message["type"] == "switches"] == [True, False]
 
 
 def test_losing_focus_lets_go_of_every_key(open_tab):

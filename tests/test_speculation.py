@@ -71,10 +71,10 @@ def test_a_sticks_values_are_guessed_exactly_after_saving(model, tmp_path):
 
 def test_the_servers_latency_is_reported_for_hits_and_for_misses(model):
     engine, script = toy.engine(model, steps=1), ACTIONS[np.arange(24) // 2 % 4]
-    none, every = (measure_latency(engine, guesses, script, step_seconds=0.01) for guesses in (0, 4))
+    none, every = measure_latency(engine, (0, 4), script, step_seconds=0.01)
     assert (none["hit_rate"], none["misses_mean_ms"]) == (0, none["mean_ms"])
     assert every["hit_rate"] > 0
-    assert every["paced_fps"] == pytest.approx(1 / 0.06)
+    assert none["paced_fps"] == every["paced_fps"] == pytest.approx(1 / 0.06)
 
 
 def test_a_model_with_no_guesser_refuses(model):

@@ -76,7 +76,7 @@ def main(arguments: Sequence[str]) -> None:
         result["speedup"] = result["fps"] / result["plain"]["fps"]
     if options.speculate:
         played, seconds = bench.script(result["frames"])[:, 0, 0], result["p99_ms"] / 1000
-        result["latency"] = [measure_latency(bench.engine, each, played, seconds) for each in (0, options.speculate)]
+        result["latency"] = measure_latency(bench.engine, (0, options.speculate), played, seconds)
     if options.peer:
         result["pytorch"] = bench.beside_pytorch()
         rate = max(rate, result["pytorch"]["matmul_flops_per_second"])

@@ -52,7 +52,13 @@ class Playback(Options, Placement):
 
 
 def parse(flags: type[Flags], command: str, arguments: Sequence[str], default: Any = tyro.MISSING_NONPROP) -> Flags:
-    return tyro.cli(flags, prog=f"worldmodel {command}", args=arguments, default=default)
+    return tyro.cli(
+        flags,
+        prog=f"worldmodel {command}",
+        args=arguments,
+        default=default,
+        config=[tyro.conf.PositionalMetavarFromFieldName],
+    )
 
 
 def first_word(arguments: Sequence[str], among: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 import dataclasses
 import shlex
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -49,7 +50,9 @@ def main(arguments: Sequence[str]) -> None:
     require_run_or_unused(run)
     store = _own_recording(run, preset) if options.data is None else Episodes(options.data)
     train(preset, store, run, chips, teacher)
-    print(f"Trained. Samples are in {run / 'samples'}. Play it with: worldmodel serve {shlex.quote(str(run))}")
+    # Someone who ran the script may not have installed the command.
+    serve = "uv run serve.py" if sys.argv[0].endswith("train.py") else "worldmodel serve"
+    print(f"Trained. Samples are in {run / 'samples'}. Play it with: {serve} {shlex.quote(str(run))}")
 
 
 def _own_recording(run: epath.Path, preset: Preset) -> Episodes:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from parallel.errors import LayoutError
@@ -63,6 +64,12 @@ class Engine:
 
         `action` broadcasts to `[worlds, players, controls]`.
         """
+        # On several devices, JAX would crash the process.
+        if _is_consumed(state.rows.keys):
+            raise UserError(
+                "This state has been stepped already, which consumes it. Use the state that step returned, or keep "
+                "a copy first with jax.tree.map(jnp.copy, state)."
+            )
         placed = self._place(self._actions(action, (state.worlds,)), state.worlds)
         if state.home != self._program.home:
             state = self._program.adopt(state)
@@ -112,6 +119,10 @@ def place(layout: str | None) -> Chips:
         return Chips(Layout.parse(layout))
     except LayoutError as error:
         raise UserError(str(error)) from None
+
+
+def _is_consumed(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not isinstance(array, Tracer) and array.is_deleted()
 
 
 def _as_array(values: ArrayLike) -> Any:

@@ -18,6 +18,9 @@ parser.add_argument("held", nargs="*", default=[], help=", ".join(controls).repl
 given = parser.parse_args()
 if unknown := set(given.held) - set(controls):
     parser.error(f"there is no control {unknown.pop()!r}. Choose from: {', '.join(controls)}")
+count = np.max(about["devices"]) + 1
+if jax.default_backend() != about["platform"] or jax.device_count() < count:
+    parser.error(f"this export needs {count} {about['platform']} device(s). On a CPU, set JAX_NUM_CPU_DEVICES={count}")
 
 reset, step = (export.deserialize(bytearray((folder / f"{name}.jax").read_bytes())) for name in ("reset", "step"))
 

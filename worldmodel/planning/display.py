@@ -32,7 +32,7 @@ def show(job: Job, ranked: Sequence[Estimate]) -> None:
     console.print(_chart(rows))
     console.print("\nfps is one world's. HBM is the fullest device's, and wire is what a device sends for a frame.")
     if not all(each.is_compiled for each in rows):
-        console.print("An analytic row is a rough one. --layout compiles that layout, and --compile N compiles more.")
+        console.print("An analytic row is a rough one. With the tpu extra, --layout or --compile N compiles it.")
     if len(ranked) > len(rows):
         console.print(f"--json has the other {len(ranked) - len(rows)} layouts.")
 

@@ -1,6 +1,7 @@
 """Replays recorded actions through the real server, on loopback, and reads off how long each answer took."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,17 @@ LATEST_PRESS = 0.9
 
 
 def measure_latency(
-    engine: Engine, guesses: int, actions: Float32[np.ndarray, "time controls"], step_seconds: float
-) -> dict[str, Any]:
+    engine: Engine, guesses: Sequence[int], actions: Float32[np.ndarray, "time controls"], step_seconds: float
+) -> list[dict[str, Any]]:
     """To each frame's sending, from its action's arrival or, if that is held, from the tick.
 
-    If a tick is too short for the guesses, the game is slowed to `paced_fps`.
+    There is a row for each number of guesses. If a tick is too short for the most, all are slowed to `paced_fps`.
     """
-    fps = min(engine.spec.fps, 1 / ((guesses + 2) * step_seconds))
+    fps = min(engine.spec.fps, 1 / ((max(guesses) + 2) * step_seconds))
+    return [_row(engine, each, actions, fps) for each in guesses]
+
+
+def _row(engine: Engine, guesses: int, actions: np.ndarray, fps: float) -> dict[str, Any]:
     service = Service.of(engine, guesses, fps=fps)
     is_change = np.any(np.diff(actions, axis=0, prepend=engine.spec.action()[None]), axis=1)
     milliseconds, is_hit = np.array(asyncio.run(_replay(service, actions, is_change))).T

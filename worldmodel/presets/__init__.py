@@ -89,13 +89,16 @@ PRESETS = {
         # With more steps it learns the recording by heart, and then does worse than repeating the last action.
         guesser_training=Schedule(steps=300, batch=64, learning_rate=1e-2, save_every=500),
     ),
-    # Every stage in a minute or two on two cores. It learns colours and little else.
+    # Every stage in two or three minutes on two cores. It learns colours and little else.
     "tiny": Preset(
-        frames=2048,
+        frames=4096,
         codec=AutoencoderConfig(patch=8, encoder_widths=(32,), decoder_widths=(32,), decoder_blocks=1, crop=8),
         codec_training=Schedule(steps=200, batch=8, learning_rate=1e-2, save_every=50),
-        dynamics=DiTConfig(layers=2, width=64, heads=2, kv_heads=1, patch=2, flow_after=1, clip_frames=4),
-        dynamics_training=Schedule(steps=200, batch=8, learning_rate=6e-3, save_every=50),
+        # With less training, or a loss on edges, it sharpens a resting picture until that is noise.
+        dynamics=DiTConfig(
+            2, 64, heads=2, kv_heads=1, patch=2, flow_after=1, own_output_share=0.9, worn_share=0.1, edge_weight=0.0
+        ),
+        dynamics_training=Schedule(steps=400, batch=8, learning_rate=6e-3, save_every=50),
         distillation=Schedule(steps=20, batch=8, save_every=50),
         predictor=PredictorConfig(layers=1, width=32),
         predictor_training=Schedule(steps=20, batch=8, learning_rate=6e-3, save_every=50),

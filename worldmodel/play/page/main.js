@@ -45,6 +45,7 @@ function setSwitches(values) {
 function flip(name) {
   if (!(name in switches)) return;
   setSwitches({ ...switches, [name]: !switches[name] });
+  meters.forgetLatencies();
   send({ type: "switches", extrapolate: false, speculate: false, ...switches });
 }
 

@@ -16,6 +16,10 @@ export class Meters {
     setInterval(() => this.#draw(), 250);
   }
 
+  forgetLatencies() {
+    this.#latencies = [];
+  }
+
   inputSent(id, time) {
     this.#waiting.push({ id, time });
   }
