@@ -87,7 +87,6 @@ class Program:
         self._rows = Rows(outline.dynamics.placement(chips.seq), by_data, by_data if share else None)
 
         self._encode = for_space.on_each(self._encode_on_chip, (WHOLE, BY_DATA), BY_DATA)
-        self._start = for_seq.on_each(self._start_on_chip, (self._dynamics.specs, BY_DATA, BY_DATA, WHOLE), self._rows)
         weights = sum(weight.size for weight in jax.tree.leaves(outline.dynamics))
         self.compiler_options = compiler_options(chips.platform, weights, precision)
         self._branch = jax.jit(for_seq.on_each(chips.data.broadcast, (self._rows, WHOLE), self._rows))
@@ -98,6 +97,11 @@ class Program:
             self.begin, self.step = self._on_two_meshes()
         else:
             self.begin, self.step = self._on_one_mesh()
+
+    def _start(self, weights: Leaves, latents: Latents, actions: Actions, seed: Seed) -> Rows:
+        start = self.chips.on_each(self._start_on_chip, (self._dynamics.specs, BY_DATA, BY_DATA, WHOLE), self._rows)
+        # JAX 0.11's partitioner crashes on an empty array going into a `shard_map`.
+        return start(weights, latents, actions if actions.size else None, seed)
 
     def _on_one_mesh(self) -> tuple[Any, Any]:
         def begin(weights: Weights, frames: Context, actions: Actions, seed: Seed) -> Rows:
@@ -208,7 +212,9 @@ class Program:
         with use_backend(self.backend):
             return jax.vmap(jax.vmap(lambda frame: codec.encode(frame, self.chips.for_space.space)))(frames)
 
-    def _start_on_chip(self, weights: Leaves, latents: Latents, actions: Actions, seed: Seed) -> Rows:
+    def _start_on_chip(self, weights: Leaves, latents: Latents, actions: Actions | None, seed: Seed) -> Rows:
+        if actions is None:
+            actions = jnp.zeros((len(latents), 0, self._spec.players, len(self._spec.controls)))
         numbers = self.chips.data.index() * len(latents) + jnp.arange(len(latents))
         root = jax.random.key(seed, impl=RANDOM)
         keys, later = jax.vmap(lambda number: jax.random.split(jax.random.fold_in(root, number)), out_axes=1)(numbers)
