@@ -15,10 +15,15 @@ WITHOUT = "import runpy, sys; sys.modules |= dict.fromkeys(['worldmodel', 'paral
 
 
 @pytest.mark.parametrize(
-    ("layout", "options"),
-    [("seq=1", {"precision": "bfloat16"}), ("data=2,seq=2,space=2", {"precision": "int8", "extrapolate": 1})],
+    ("layout", "options", "grey_levels"),
+    [
+        ("seq=1", {"precision": "bfloat16"}, 1),
+        ("data=2,seq=2,space=2", {"extrapolate": 1}, 1),
+        # Two compilations can differ in a last bit, which rounding to eight bits magnifies.
+        ("data=2,seq=2,space=2", {"precision": "int8", "extrapolate": 1}, 2),
+    ],
 )
-def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layout, options):
+def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layout, options, grey_levels):
     toy.model(predictor=toy.PREDICTOR).save(epath.Path(tmp_path / "model"))
     flags = [f"--{name}={value}" for name, value in options.items()]
     command = ["export", str(tmp_path / "model"), str(tmp_path / "out"), "--layout", layout, "--worlds", "2", *flags]
@@ -28,7 +33,7 @@ def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layou
     assert child.returncode == 0, child.stderr[-2000:]
     engine = wm.load(tmp_path / "model", layout, **options)
     expected = toy.play(engine, engine.reset(worlds=2), [toy.SPEC.action(blue=1)] * 5)
-    assert np.abs(np.load(tmp_path / "frames.npy").swapaxes(0, 1) - expected).max() <= 1
+    assert np.abs(np.load(tmp_path / "frames.npy").swapaxes(0, 1) - expected).max() <= grey_levels
     mistaken = subprocess.run([*script, "green"], cwd=tmp_path, capture_output=True, text=True)
     assert mistaken.stderr.endswith("there is no control 'green'. Choose from: red, blue\n")
     if "data=2" in layout:
