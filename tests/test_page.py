@@ -238,6 +238,9 @@ def test_any_controls_get_keys_of_their_own(open_tab):
 
     stick, mouse = wm.Control.stick, wm.Control("mouse_dx", "movement", -9, 9)
     assert keys(stick("steering"), wm.Control("gas", "stick"), "brake") == ["KeyA", "KeyD", "KeyW", "KeyS"]
+    labels = "async (c) => (await import('./page/bindings.js')).bindingsFor(c).map((b) => b.label)"
+    controls = wm.Spec(8, 8, 1, 10, [stick("steer"), stick("gas"), "left"]).to_json()["controls"]
+    assert page.evaluate(labels, controls) == ["steer left", "steer right", "gas \u2212", "gas +", "left"]
     assert keys("left", "right", "fire") == ["KeyA", "KeyD", "Space"]
     assert keys(mouse, "attack", "Jump", "left_shift", "full_stop") == [
         "x",
@@ -325,6 +328,7 @@ def test_two_browsers_share_a_world_that_outlives_its_server(browser, start_echo
         expect(guest.locator("#seats bdi")).to_have_text([name, "Player 2"])
         expect(guest.locator("figure.small")).to_have_text(name)
         assert guest.locator("img").count() == 0
+        expect(guest.locator("#guessed")).to_be_hidden()
 
         def both_see_both():
             return (seen(host, 0)[:2], seen(guest, 1)[:2]) == (("throttle", "steer"), ("steer", "throttle"))

@@ -49,8 +49,8 @@ function waysOf(control) {
 export function bindingsFor(controls) {
   const bindings = controls.flatMap((control) =>
     waysOf(control).map((way) => {
-      const { keys, others, buttons = [], axis } = habitFor(plain(control.name), way.end);
-      const label = control.name.replaceAll("_", " ") + way.suffix;
+      const { keys, others, buttons = [], axis, side } = habitFor(plain(control.name), way.end);
+      const label = control.name.replaceAll("_", " ") + (("end" in way && side) || way.suffix);
       const id = JSON.stringify([control.name, way.suffix]);
       return { ...way, control, id, label, hand: 0, keys: [], habit: { keys, others }, buttons, axis };
     }),

@@ -14,6 +14,7 @@ import { isEditing, setUpWorld } from "./world.js";
 
 const HEADER_BYTES = 16;
 const SWITCHES = ["extrapolate", "speculate", "autopilot"];
+const METERED = { skipped: "extrapolate", guessed: "speculate" };
 // Each of the page's buttons has the first of these keys that the game leaves free.
 const SHORTCUTS = {
   extrapolate: ["Digit8", "F8"],
@@ -84,6 +85,7 @@ function setSwitches(values) {
     element(name).disabled = !seats.length;
     element(name).setAttribute("aria-checked", Boolean(switches[name]));
   }
+  for (const [meter, name] of Object.entries(METERED)) element(meter).parentElement.hidden = !(name in switches);
 }
 
 function flip(name) {

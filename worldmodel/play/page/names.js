@@ -44,18 +44,18 @@ const KEYS = table({
 });
 
 // `keys` are all taken if they are free, and of `others` the first that is. `buttons` and `axis` are of the standard
-// gamepad. Mouse buttons are used only in a game that is played with a mouse.
+// gamepad. Mouse buttons are used only in a game that is played with a mouse. `side` labels that end of an axis.
 const UP = { keys: "KeyW ArrowUp", buttons: [12], axis: [1, -1] };
 const DOWN = { keys: "KeyS ArrowDown", buttons: [13], axis: [1, 1] };
-const LEFT = { keys: "KeyA ArrowLeft", buttons: [14], axis: [0, -1] };
-const RIGHT = { keys: "KeyD ArrowRight", buttons: [15], axis: [0, 1] };
+const LEFT = { keys: "KeyA ArrowLeft", buttons: [14], axis: [0, -1], side: " left" };
+const RIGHT = { keys: "KeyD ArrowRight", buttons: [15], axis: [0, 1], side: " right" };
 const BUTTONS = table({
   "forward forwards move_forward up move_up": UP,
   "back backward backwards move_back move_backward reverse down move_down": DOWN,
   "left move_left steer_left": LEFT,
   "right move_right steer_right": RIGHT,
-  "turn_left look_left": { keys: "ArrowLeft KeyA", axis: [2, -1] },
-  "turn_right look_right": { keys: "ArrowRight KeyD", axis: [2, 1] },
+  "turn_left look_left": { keys: "ArrowLeft KeyA", axis: [2, -1], side: " left" },
+  "turn_right look_right": { keys: "ArrowRight KeyD", axis: [2, 1], side: " right" },
   look_up: { keys: "ArrowUp", axis: [3, -1] },
   look_down: { keys: "ArrowDown", axis: [3, 1] },
   strafe_left: { others: "KeyA KeyQ", axis: [0, -1] },

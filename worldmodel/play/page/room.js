@@ -15,7 +15,7 @@ export function make(tag, properties, ...children) {
 }
 
 export const colourOf = (number) => `var(--seat${number % 4})`;
-export const nameOf = (seat, number) => (seat ? seat.name || `Player ${number + 1}` : "Free seat");
+export const nameOf = (seat, number, free = "Free seat") => (seat ? seat.name || `Player ${number + 1}` : free);
 
 export function seatChip(seat, number) {
   const name = make("bdi", { textContent: nameOf(seat, number) });

@@ -22,7 +22,7 @@ export class Views {
     }
     const sizes = this.#figures.map((_, number) => (!own.length || own.includes(number) ? 1 : SMALL));
     for (const [number, figure] of this.#figures.entries()) {
-      figure.lastChild.textContent = nameOf(room.seats[number], number);
+      figure.lastChild.textContent = nameOf(room.seats[number], number, room.agent ? "Agent" : undefined);
       figure.classList.toggle("small", sizes[number] < 1);
       set(figure, { size: sizes[number], seat: colourOf(number) });
     }
