@@ -4,6 +4,7 @@ import pytest
 import toy
 from PIL import Image
 
+from worldmodel import __version__
 from worldmodel.cli import COMMANDS, main
 
 
@@ -84,6 +85,11 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match=r"^0$"):
         main([command, "--help"])
     assert f"worldmodel {command}" in capsys.readouterr().out
+
+
+def test_version(capsys):
+    main(["--version"])
+    assert capsys.readouterr().out == f"worldmodel {__version__}\n"
 
 
 def test_inspect(doom_store, tmp_path, capsys):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from worldmodel.presets import create
     from worldmodel.spec import Control, Spec
 
+__version__ = "0.1.0"
 __all__ = [
     "Control",
     "Engine",

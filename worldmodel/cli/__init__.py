@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from worldmodel import __version__
 from worldmodel.cli.reporting import reporting
 from worldmodel.errors import UserError
 
@@ -19,7 +20,11 @@ COMMANDS = {
     "export": "write the step as a jax.export artefact",
 }
 USAGE = "\n".join(
-    ["usage: worldmodel COMMAND [--help]", "", *(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items())]
+    [
+        "usage: worldmodel COMMAND [--help] | --version",
+        "",
+        *(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items()),
+    ]
 )
 
 
@@ -28,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with reporting(command):
         if command in ("-h", "--help"):
             print(USAGE)
+        elif command == "--version":
+            print("worldmodel", __version__)
         elif command in COMMANDS:
             importlib.import_module(f"worldmodel.cli.{command}").main(rest)
         else:
