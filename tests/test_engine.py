@@ -123,7 +123,10 @@ def test_fewer_bits_round_the_frames_and_no_more(doom, precision, size):
 
 def test_int8_multiplies_in_integers_under_any_layout(model):
     one, many = (toy.program(model, each, precision="int8", steps=1) for each in (None, "seq=2,weights=sharded"))
-    assert len(re.findall(r"dot_general.*xi8>.*xi8>.*xi32>", one.lowered(1)["step"].as_text())) == 4 * toy.DIT.layers
+    assert (
+        len(re.findall(r"dot_general.*xi8>.*xi8>.*xi32>", one.traced(1)["step"].lower().as_text()))
+        == 4 * toy.DIT.layers
+    )
     first, second = (toy.play(each, each.reset(), [RED]) for each in (wm.Engine(model, one), wm.Engine(model, many)))
     assert np.abs(first - second).mean() < 1
 

@@ -2,6 +2,8 @@ import dataclasses
 import importlib.util
 import json
 import os
+import pathlib
+import runpy
 import subprocess
 import sys
 
@@ -9,9 +11,11 @@ import jax
 import pytest
 
 import worldmodel as wm
+from parallel.layout import Chips, Layout
 from parallel.slices import Slice
 from worldmodel.cli import main
 from worldmodel.engine.options import Options
+from worldmodel.engine.program import Program
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.kernels.backend import NAMES
 from worldmodel.planning import search
@@ -144,7 +148,7 @@ codec = dataclasses.replace(preset.codec, patch=4, encoder_widths=(8, 8), decode
 small = dataclasses.replace(preset, codec=codec, dynamics=dataclasses.replace(preset.dynamics, layers=1))
 assert [tuple(device.coords) for device in where.described()] == where.places
 program = Program(small.blueprint, Chips(Layout(seq=8, space=8), where.described()), Options(steps=1))
-print(program.lowered(1)["step"].compile().as_text())
+print(program.traced(1)["step"].lower().compile().as_text())
 """
 
 
@@ -163,3 +167,14 @@ def test_attention_at_full_size_fits_the_vmem_of_the_chip_with_least_room(capsys
     dit = "--dynamics.layers 1 --dynamics.width 64 --dynamics.heads 1 --dynamics.kv-heads 1 --steps 1"
     (row,) = rows(capsys, f"race-720 {codec} {dit} --topology v5p:1x1x1 --layout seq=1")
     assert row["estimate"] == "compiled"
+
+
+@pytest.mark.slow
+def test_whamm_640_lowers_for_four_chips_and_is_estimated_far_ahead_of_wham():
+    script = runpy.run_path(str(pathlib.Path(__file__).parents[1] / "docs" / "token_estimates.py"))
+    whamm, layout = PRESETS["whamm-640"].blueprint, "seq=4,space=4"
+    step = Program(whamm, Chips.imagined(Layout.parse(layout), "tpu"), Options()).traced(1)["step"]
+    assert "splash_mha_fwd" in step.lower(lowering_platforms=("tpu",)).as_text()
+    fps = script["traced_fps"](whamm, layout, "bfloat16")
+    assert 60 <= fps < 4 * 197e12 / flops_per_frame(whamm, 5)
+    assert fps >= 10 * script["traced_fps"](script["as_wham"](whamm), layout, "int8")

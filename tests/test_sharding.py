@@ -167,7 +167,7 @@ def test_only_the_collectives_that_are_written_cross_the_wire():
     model = Model.open("doom")
     program = toy.program(model, "seq=4,space=4", steps=1)
     state = jax.eval_shape(wm.Engine(model, program).reset)
-    text = program.step.lower(program.place(model.networks), state, np.zeros((1, 1, 7), np.float32)).as_text()
+    text = program.step.trace(program.place(model.networks), state, np.zeros((1, 1, 7), np.float32)).lower().as_text()
     found = re.findall(r"stablehlo\.(all_\w+|collective_\w+|reduce_scatter)", text)
     convolutions = 1 + model.blueprint.codec.decoder_blocks
     # Keys and values for each layer, the latent and the frame; and a row each way for each convolution.

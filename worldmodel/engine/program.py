@@ -180,16 +180,16 @@ class Program:
         action = place_part(BY_DATA, jax.ShapeDtypeStruct((count, *moves), jnp.float32))
         return weights, State(jax.tree.map(place_part, self._rows, rows), worlds, self.home), action
 
-    def lowered(self, worlds: int) -> dict[str, jax.stages.Lowered]:
-        """The very programs that `step` runs, ready to compile, from shapes alone."""
+    def traced(self, worlds: int) -> dict[str, jax.stages.Traced]:
+        """The very programs that `step` runs, ready to lower and compile, from shapes alone."""
         weights, state, action = self.shapes(worlds)
         if not self.chips.layout.split:
-            return {"step": self._stages["step"].lower(weights, state, action)}
+            return {"step": self._stages["step"].trace(weights, state, action)}
         sent = jax.ShapeDtypeStruct((len(action), *self._latent.shape), self._latent.dtype)
         undecoded = Undecoded(_placed(sent, self.chips.for_space.sharding(BY_DATA)), worlds)
         return {
-            "advance": self._stages["advance"].lower(weights.dynamics, state.rows, action),
-            "decode": self._stages["decode"].lower(weights.codec, undecoded),
+            "advance": self._stages["advance"].trace(weights.dynamics, state.rows, action),
+            "decode": self._stages["decode"].trace(weights.codec, undecoded),
         }
 
     def adopt(self, state: State) -> State:

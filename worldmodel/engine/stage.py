@@ -39,7 +39,7 @@ class Stage:
         self._alone = jax.jit(function, donate_argnums=donate, compiler_options=options)
         # JAX refuses options anywhere but on the outermost `jit`.
         self._nested = jax.jit(function)
-        self.lower = self._alone.lower
+        self.trace = self._alone.trace
         with jax.ensure_compile_time_eval():
             self._outermost = get_opaque_trace_state()
 

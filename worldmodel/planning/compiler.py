@@ -88,8 +88,8 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     chips, blueprint = Chips(layout, devices), Blueprint.from_json(request["blueprint"])
     program = Program(blueprint, chips, Options(**request["options"]))
     stages, hbm_bytes = {}, 0
-    for name, lowered in program.lowered(layout.data).items():
-        text, held = compiled_text(lowered)
+    for name, traced in program.traced(layout.data).items():
+        text, held = compiled_text(traced.lower())
         if text is None:
             return {"hbm_bytes": held}
         mesh = (chips.for_space if name == "decode" else chips).mesh
