@@ -1,3 +1,4 @@
+import dataclasses
 import io
 
 import jax.numpy as jnp
@@ -5,12 +6,14 @@ import numpy as np
 import pytest
 import toy
 from guests import OTHER_ROOM, ROOM, Guest, scenario, serving
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 import worldmodel as wm
+from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.engine import editing
 from worldmodel.engine.editing import Context, as_views, read_picture
+from worldmodel.models.wham.config import WHAMConfig
 
 RNG = np.random.default_rng(0)
 ACTIONS, RED = RNG.random((100, 2), np.float32), np.full((8, 8, 3), (255, 0, 0), np.uint8)
@@ -24,7 +27,15 @@ def engine():
     return toy.engine(model)
 
 
-def test_a_rewound_or_branched_world_repeats_itself_exactly(engine):
+@pytest.fixture(scope="module")
+def wham():
+    codec = TokeniserConfig(4, 16, 1, 1, 1, channels=2, codes=8)
+    return toy.engine(toy.model(codec=codec, dynamics=WHAMConfig(1, 16, reach=0, temperature=1.0)))
+
+
+@pytest.mark.parametrize("family", ["engine", "wham"])
+def test_a_rewound_or_branched_world_repeats_itself_exactly(family, request):
+    engine = request.getfixturevalue(family)
     world = wm.Timeline(engine, seed=3)
     seen = [world.views, *map(world.step, ACTIONS)]
     assert np.array_equal(seen[1:], toy.play(engine, engine.reset(seed=3), ACTIONS)[0])
@@ -35,7 +46,7 @@ def test_a_rewound_or_branched_world_repeats_itself_exactly(engine):
         other.step(0)
     world.paste(RED, 5, 5)
     world.rewind(45)
-    assert world.frame == 55 and np.array_equal([*map(world.step, ACTIONS[55:])], seen[56:])
+    assert world.time == 55 and np.array_equal([*map(world.step, ACTIONS[55:])], seen[56:])
     with pytest.raises(wm.UserError, match="remembers its last 100"):
         world.rewind(101)
 
@@ -49,10 +60,41 @@ def test_an_edit_is_what_the_model_goes_on_from_and_outlasts_a_later_rewind(engi
     world.paste(jnp.asarray(RED), 18, 2, width=4)
     picture[:4, 16:] = RED[0, 0]
     assert np.array_equal(world.views[0], picture)
-    expected = toy.play(engine, engine.reset(np.tile(picture, (1, 3, 1, 1, 1, 1))), ACTIONS[:3])[0]
+    start, luck = engine.reset(np.tile(picture, (1, 3, 1, 1, 1, 1))), engine.step(engine.reset(), 1)[0].rows.keys
+    expected = toy.play(engine, dataclasses.replace(start, rows=start.rows._replace(keys=luck)), ACTIONS[:3])[0]
     assert np.array_equal([*map(world.step, ACTIONS[:3])], expected)
     world.rewind(2)
     assert np.array_equal(world.views, expected[0])
+
+
+def test_a_world_that_is_edited_at_every_step_keeps_its_luck_and_its_past(wham):
+    world, chosen = wm.Timeline(wham), set()
+    for _ in range(40):
+        world.start_from(np.zeros_like(world.views))
+        chosen.add(world.suggest().tobytes())
+        world.step(0)
+    assert len(chosen) == 4
+    assert world.branch(40).time == 0
+
+
+def test_a_branch_with_a_seed_has_another_future_that_it_can_repeat(wham):
+    world = wm.Timeline(wham)
+    world.step(0)
+    branches = [world.branch(seed=seed) for seed in (None, 1, 2, 2)]
+    same, first, second, again = (branch.step(0).tobytes() for branch in branches)
+    assert len({same, first, second}) == 3 and (same, second) == (world.step(0).tobytes(), again)
+    branches[1].rewind(1)
+    assert branches[1].step(0).tobytes() == first
+
+
+def test_the_past_ends_after_thirty_seconds_or_where_its_bytes_do(engine):
+    roomy, cramped = wm.Timeline(engine), wm.Timeline(engine, past_bytes=0)
+    for _ in range(32 * 30 + 5):
+        roomy.step(0), cramped.step(0)
+    with pytest.raises(wm.UserError, match=r"its last 905 frames, and can't go back 906\.$"):
+        roomy.rewind(906)
+    with pytest.raises(wm.UserError, match=r"its last 5 frames.*larger past_bytes"):
+        cramped.rewind(6)
 
 
 def test_a_pasted_thing_keeps_its_transparency_and_touches_one_view():
@@ -73,6 +115,30 @@ def test_a_picture_is_read_as_a_viewer_shows_it(kind):
     content = toy.png(np.rot90(picture), "jpeg", exif=exif) if kind == "turned" else toy.png(picture, kind)
     views = as_views(read_picture(content), wm.Spec(6, 5, 2, 10, ["a"]))
     assert toy.lamps(views).tolist() == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    content = toy.png(RNG.integers(0, 256, (2, 3, 4), np.uint8), exif=exif)
+    assert np.array_equal(read_picture(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["png", "jpeg", "webp", "gif", "bmp"])
+def test_a_damaged_picture_is_read_or_refused_with_a_reason(kind, monkeypatch):
+    monkeypatch.setattr(editing, "MAX_PICTURE_PIXELS", 10_000)
+    exif, rng, refused = Image.Exif(), np.random.default_rng(0), 0
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    whole = np.frombuffer(toy.png(RED, kind, exif=exif), np.uint8)
+    for _ in range(1000):
+        damaged = whole.copy()
+        damaged[rng.integers(0, min(len(whole), 200), 2)] = rng.integers(0, [14, 256])
+        try:
+            read_picture(damaged.tobytes())
+        except wm.UserError:
+            refused += 1
+    assert 0 < refused < 1000
 
 
 @scenario

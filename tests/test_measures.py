@@ -64,7 +64,12 @@ def stand_in(kept=1.0, presses=0.0):
     def suggest(state):
         return np.full((len(state), 1, 2), presses, np.float32)
 
-    return types.SimpleNamespace(spec=toy.SPEC, reset=lambda frames, _: 1.0 * frames[:, -1], step=step, suggest=suggest)
+    def reset(frames, _, seed=0):
+        seeds.append(seed)
+        return 1.0 * frames[:, -1]
+
+    seeds = []
+    return types.SimpleNamespace(spec=toy.SPEC, reset=reset, step=step, suggest=suggest, seeds=seeds)
 
 
 @pytest.mark.parametrize(("kept", "stayed"), [(1, 5), (0.95, 5), (0.9, 0)])
@@ -76,7 +81,8 @@ def test_a_thing_has_stayed_if_half_is_left_after_ten_frames(kept, stayed):
 @pytest.mark.parametrize(("presses", "distance"), [(1, 0), (0, 2**0.5)])
 def test_diversity_sets_the_models_actions_against_unseen_ones(presses, distance):
     given, actions = np.zeros((7, 2, *toy.SPEC.frame_shape), np.uint8), np.ones((7, 5, 1, 2), np.float32)
-    scores = measures.diversity(stand_in(presses=presses), given, actions, worlds=2)
+    scores = measures.diversity(engine := stand_in(presses=presses), given, actions, worlds=2)
+    assert len(set(engine.seeds)) == len(engine.seeds) == 2
     assert scores == {"wasserstein": pytest.approx(distance), "of_recorded_actions": 0}
 
 

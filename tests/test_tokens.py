@@ -191,6 +191,23 @@ def test_with_no_refiner_a_frame_is_its_draft_and_the_loss_is_the_drafts():
     assert not hasattr(model.network, "refiner")
 
 
+def test_each_round_redraws_fewer_tokens_and_those_that_were_kept_stay(monkeypatch):
+    model, shown = family(WHAMM), []
+
+    def refine(self, draft, digits, seq):
+        """Round n is sure of the value n, and the surer the later the token."""
+        shown.append(np.asarray(digits[0, 0, :, 0]))
+        logits = (9 + np.arange(12) / 4)[:, None, None] * (np.arange(5) == len(shown))
+        return jnp.broadcast_to(logits, draft.logits.shape)
+
+    monkeypatch.setattr(type(model.network), "refine", refine)
+    draft, _ = model.over_clip(CLIP[:, :1], ACTIONS[:, :1], Seq())
+    draft = draft._replace(logits=jnp.zeros_like(draft.logits))
+    # cos(π/8), cos(π/4) and cos(3π/8) of 12 are 12, 9 and 5.
+    assert model.finished(draft, KEYS, Seq(), 4)[0, 0, :, 0].tolist() == [3] * 5 + [2] * 4 + [1] * 3
+    assert [each.tolist() for each in shown] == [[-1] * 12, [-1] * 9 + [1] * 3, [-1] * 5 + [2] * 4 + [1] * 3]
+
+
 def test_exactly_the_least_certain_are_redrawn():
     assert least_certain(jnp.array([3, 1, np.inf, 1, 1, 0]), 3).tolist() == [0, 1, 0, 1, 0, 1]
 

@@ -6,15 +6,30 @@ import cv2
 import numpy as np
 from etils import epath
 from jaxtyping import UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 Picture = UInt8[np.ndarray, "height width 3"]
+# By EXIF's orientation. Pillow's own function also writes the metadata anew, and fails if any of that is damaged.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def contact_sheet(frames: UInt8[np.ndarray, "rows columns players height width 3"]) -> Picture:
     """A grid, with the players of one moment side by side."""
     rows, _, _, height, _, _ = frames.shape
     return frames.transpose(0, 3, 1, 2, 4, 5).reshape(rows * height, -1, 3)
+
+
+def split_views(picture: Picture, players: int) -> UInt8[np.ndarray, "players height width 3"]:
+    """Of a picture that has them side by side."""
+    return np.stack(np.split(picture, players, axis=1))
 
 
 def comparison_sheet(real: np.ndarray, generated: np.ndarray) -> Picture:
@@ -31,7 +46,8 @@ def resized(pictures: UInt8[np.ndarray, "*batch height width 3"], width: int, he
 
 def upright(image: Image.Image, mode: str) -> Image.Image:
     """As a viewer shows it."""
-    turned = ImageOps.exif_transpose(image)
+    turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turned = image if turn is None else image.transpose(turn)
     # Pillow would clip 16-bit grey to white.
     return (turned.point(lambda level: level / 257) if image.mode == "I;16" else turned).convert(mode)
 

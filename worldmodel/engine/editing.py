@@ -13,7 +13,7 @@ from jaxtyping import Float32, UInt8
 from PIL import Image, ImageOps
 
 from worldmodel.errors import UserError, require_whole_number
-from worldmodel.pictures import upright
+from worldmodel.pictures import split_views, upright
 from worldmodel.spec import Spec
 
 MAX_PICTURE_BYTES, MAX_PICTURE_PIXELS = 32 * 2**20, 64_000_000
@@ -59,9 +59,11 @@ class Context(NamedTuple):
 
 
 def read_picture(picture: Picture) -> Image.Image:
-    """Upright, and with its transparency."""
+    """Upright, and with its transparency. An array of views is put side by side."""
     if not isinstance(picture, str | os.PathLike | bytes):
         picture = np.asarray(picture)
+        if picture.ndim == 4 and picture.size:
+            picture = np.concatenate(picture, axis=1)
         if picture.dtype != np.uint8 or picture.shape[2:] not in ((3,), (4,)) or not picture.size:
             raise UserError(f"A picture must be uint8 [height, width, 3 or 4], not {picture.dtype} {[*picture.shape]}.")
         return Image.fromarray(picture).convert("RGBA")
@@ -84,8 +86,4 @@ def read_picture(picture: Picture) -> Image.Image:
 def as_views(picture: Image.Image, spec: Spec) -> Views:
     """Cropped to the shape of all the views side by side, which is how the server sends them."""
     fitted = np.asarray(ImageOps.fit(picture, (spec.players * spec.width, spec.height)))
-    return side_by_side(np.round(fitted[..., :3] * (fitted[..., 3:] / 255)).astype(np.uint8), spec)
-
-
-def side_by_side(picture: np.ndarray, spec: Spec) -> Views:
-    return np.stack(np.split(picture, spec.players, axis=1))
+    return split_views(np.round(fitted[..., :3] * (fitted[..., 3:] / 255)).astype(np.uint8), spec.players)

@@ -1,8 +1,8 @@
 """One world with a past, which can be edited, rewound and branched."""
 
-import collections
 import copy
-from typing import Any, Generic, NamedTuple, TypeVar
+import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,55 +11,27 @@ from jax.typing import ArrayLike
 
 from worldmodel.engine.editing import Context, Picture, Views, as_views, read_picture
 from worldmodel.engine.engine import Engine
+from worldmodel.engine.past import Copy, Past
 from worldmodel.engine.program import State
 from worldmodel.errors import UserError, require_whole_number
 
-# A world's state is copied once a second. So many copies are kept, if they fit in so many bytes of each chip.
-MAX_MARKS, MAX_MARK_BYTES = 30, 2**28
-
-Saved = TypeVar("Saved")
-
-
-class Mark(NamedTuple, Generic[Saved]):
-    frame: int
-    saved: Saved
-    recent: tuple[tuple[Any, np.ndarray], ...]
-    """The frames of the context, each with the action that led to it."""
-
-
-class Marks(Generic[Saved]):
-    def __init__(self, like: State, fps: float, most_bytes: int = MAX_MARK_BYTES) -> None:
-        size = sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(like))
-        self.kept = collections.deque[Mark[Saved]](maxlen=min(MAX_MARKS, max(1, most_bytes // size)))
-        self._stride = max(1, round(fps))
-
-    def is_due(self, frame: int) -> bool:
-        return not self.kept or frame >= self.kept[-1].frame + self._stride
-
-    def up_to(self, frame: int) -> "Marks[Saved]":
-        """A copy without those after `frame`. The oldest always stays."""
-        earlier = copy.copy(self)
-        earlier.kept = self.kept.copy()
-        while len(earlier.kept) > 1 and earlier.kept[-1].frame > frame:
-            earlier.kept.pop()
-        return earlier
-
 
 class Timeline:
-    """It begins at one of the starts that are stored with the weights."""
+    """It begins at one of the starts that are stored with the weights. Its past may take `past_bytes` of each chip."""
 
-    def __init__(self, engine: Engine, seed: int = 0) -> None:
+    def __init__(self, engine: Engine, seed: int = 0, *, past_bytes: int = 2**28) -> None:
+        require_whole_number("past_bytes", past_bytes, 0, 2**48)
         self._engine, self._seed, self._length = engine, seed, engine._blueprint.dynamics.context_frames
-        self._state, self._frame = engine.reset(seed=seed), 0
+        self._state, self._time = engine.reset(seed=seed), 0
         self._rest = np.tile(engine.spec.action(), (engine.spec.players, 1))
         self._recent: tuple[Any, ...] = ((engine._starts[seed % len(engine._starts)], self._rest),)
-        self._marks, self._actions = Marks[State](self._state, engine.spec.fps), dict[int, np.ndarray]()
-        self._mark()
+        self._past, self._actions = Past[State](self._state, engine.spec.fps, past_bytes), dict[int, np.ndarray]()
+        self._remember()
 
     @property
-    def frame(self) -> int:
+    def time(self) -> int:
         """How many steps lie behind it."""
-        return self._frame
+        return self._time
 
     @property
     def views(self) -> Views:
@@ -69,10 +41,10 @@ class Timeline:
     def step(self, action: ArrayLike) -> Views:
         """`action` broadcasts to `[players, controls]`."""
         self._state, frames = self._engine.step(self._state, action)
-        action = self._actions[self._frame] = np.broadcast_to(action, (1, *self._rest.shape))[0].astype(np.float32)
-        self._frame, self._recent = self._frame + 1, (*self._recent, (np.asarray(frames)[0], action))[-self._length :]
-        if self._marks.is_due(self._frame):
-            self._mark()
+        action = self._actions[self._time] = np.broadcast_to(action, (1, *self._rest.shape))[0].astype(np.float32)
+        self._time, self._recent = self._time + 1, (*self._recent, (np.asarray(frames)[0], action))[-self._length :]
+        if self._past.is_due(self._time):
+            self._remember()
         return self.views
 
     def suggest(self) -> np.ndarray:
@@ -93,39 +65,42 @@ class Timeline:
     def prompt(self, text: str | None) -> None:
         """As the engine's. It lasts until the next prompt or edit."""
         self._state = self._engine.prompt(self._state, text)
-        self._mark_change()
+        self._remember()
 
     def rewind(self, frames: int) -> None:
-        """Exactly: the same actions then give the same frames. Edits since that moment are undone."""
+        """Exactly: the same actions then give the same frames. Edits made at that time stay, and later ones go."""
         require_whole_number("frames", frames, 0, 2**62)
-        if frames > (most := self._frame - self._marks.kept[0].frame):
-            raise UserError(f"This world remembers its last {most} frames, and can't go back {frames}.")
-        target, actions = self._frame - frames, self._actions
-        self._marks = self._marks.up_to(target)
-        self._frame, saved, self._recent = self._marks.kept[-1]
+        if frames > (most := self._time - self._past.kept[0].time):
+            way_out = " A larger past_bytes keeps more." * (len(self._past.kept) == self._past.kept.maxlen)
+            raise UserError(f"This world remembers its last {most} frames, and can't go back {frames}.{way_out}")
+        target, actions = self._time - frames, self._actions
+        self._past = self._past.up_to(target)
+        self._time, saved, self._recent = self._past.kept[-1]
         self._state = jax.tree.map(jnp.copy, saved)
-        self._actions = {frame: action for frame, action in actions.items() if frame < self._frame}
-        while self._frame < target:
-            self.step(actions[self._frame])
+        self._actions = {time: action for time, action in actions.items() if time < self._time}
+        while self._time < target:
+            self.step(actions[self._time])
 
-    def branch(self, frames_back: int = 0) -> "Timeline":
-        """Another world, as this one was then. This one is left as it is."""
+    def branch(self, frames_back: int = 0, *, seed: int | None = None) -> "Timeline":
+        """Another world, as this one was then. With a `seed` it has other luck from there on."""
         other = copy.copy(self)
         other.rewind(frames_back)
+        if seed is not None:
+            other._state = _with_luck(other._state, self._engine.reset(seed=seed))
+            other._remember()
         return other
 
     def _go_on_from(self, context: Context) -> None:
-        self._state = self._engine.reset(*context, seed=self._seed)
+        # Or a world that is edited at every step would throw the same dice each time.
+        self._state = _with_luck(self._engine.reset(*context, seed=self._seed), self._state)
         self._recent = tuple(zip(context.frames[0], [self._rest, *context.actions[0]], strict=True))
-        self._mark_change()
+        self._remember()
 
-    def _mark_change(self) -> None:
-        # Or a few edits in a row would push the past out.
-        if self._marks.kept[-1].frame == self._frame:
-            self._marks.kept.pop()
-        self._mark()
+    def _remember(self) -> None:
+        self._past.keep(Copy(self._time, jax.tree.map(jnp.copy, self._state), self._recent))
+        oldest = self._past.kept[0].time
+        self._actions = {time: action for time, action in self._actions.items() if time >= oldest}
 
-    def _mark(self) -> None:
-        self._marks.kept.append(Mark(self._frame, jax.tree.map(jnp.copy, self._state), self._recent))
-        oldest = self._marks.kept[0].frame
-        self._actions = {frame: action for frame, action in self._actions.items() if frame >= oldest}
+
+def _with_luck(state: State, of: State) -> State:
+    return dataclasses.replace(state, rows=state.rows._replace(keys=of.rows.keys))

@@ -69,7 +69,7 @@ def diversity(engine: Engine, given: Clips, actions: np.ndarray, worlds: int) ->
     half, known, chosen = len(given) // 2, given.shape[1] - 1, []
     for first in range(0, half, worlds):
         some = slice(first, min(first + worlds, half))
-        state, taken = engine.reset(given[some], actions[some, :known]), []
+        state, taken = engine.reset(given[some], actions[some, :known], seed=first), []
         for _ in range(known, actions.shape[1]):
             taken.append(np.asarray(engine.suggest(state)))
             state, _ = engine.step(state, taken[-1])

@@ -13,6 +13,7 @@ from PIL import Image
 from worldmodel.data.store import Episode, Episodes, append_episodes, create_store, is_store, writing_alone
 from worldmodel.errors import UserError
 from worldmodel.files import make_folder, write_whole
+from worldmodel.pictures import split_views
 from worldmodel.play.room import Sent
 from worldmodel.spec import Spec
 
@@ -34,7 +35,7 @@ def keep_mark(folder: epath.Path, spec: Spec, shown: Sequence[Sent], name: str) 
         if len(store) >= MAX_MARKS or sum(part.stat().length for part in folder.glob("part-*")) >= MAX_BYTES:
             raise UserError(f"{folder} is full, with {len(store):,} marks. Move it away to make room.")
         sheets = [simplejpeg.decode_jpeg(each.jpeg) for each in shown]
-        frames = np.stack([np.split(sheet, spec.players, axis=1) for sheet in sheets])
+        frames = np.stack([split_views(sheet, spec.players) for sheet in sheets])
         actions = np.stack([each.action for each in shown[1:]])
         when = f"{datetime.datetime.now(datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
         notes = {"name": name, "time": when, "controls": _used(spec, actions)}

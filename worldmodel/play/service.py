@@ -10,11 +10,12 @@ from typing import TypeVar, cast
 import numpy as np
 import simplejpeg
 
-from worldmodel.engine.editing import Context, Views, side_by_side
+from worldmodel.engine.editing import Context, Views
 from worldmodel.engine.engine import Engine
+from worldmodel.engine.past import Copy, Past
 from worldmodel.engine.speculation import Moment, Speculator, as_arrays
-from worldmodel.engine.timeline import Mark, Marks
 from worldmodel.errors import UserError
+from worldmodel.pictures import split_views
 from worldmodel.play.ahead import Made, NextFrame, compressed, made
 from worldmodel.play.world import Arrays, Frame, Move, Switches
 
@@ -109,7 +110,7 @@ class ModelWorld:
         # Until its first restart, which comes before its first step.
         self.next = NextFrame(self._speculator, service.worker, service.template)
         self.spec, self._frame = service.spec, 0
-        self._marks = Marks[Awaitable[Moment]](service.template.state, service.fps, ROOM_PAST_BYTES)
+        self._past = Past[Awaitable[Moment]](service.template.state, service.fps, ROOM_PAST_BYTES)
         # As JPEGs, which have been made in any case.
         self._recent: tuple[tuple[Awaitable[bytes], np.ndarray], ...] = ()
 
@@ -119,9 +120,9 @@ class ModelWorld:
         self._frame, is_new = self._frame + 1, not self._recent
         self._recent = (*self._recent, (result.jpeg, action))
         self._recent = self._recent[-self._service.context_frames :]
-        if is_new or self._marks.is_due(self._frame):
+        if is_new or self._past.is_due(self._frame):
             copying = self._on_worker(self._speculator.copy, self.next.moment)
-            self._marks.kept.append(Mark(self._frame, copying, self._recent))
+            self._past.keep(Copy(self._frame, copying, self._recent))
         return Frame(result.jpeg, result.outcome.skipped, result.was_guessed, action)
 
     def go_to(self, moment: Moment) -> None:
@@ -145,16 +146,16 @@ class ModelWorld:
         if not self._recent:
             raise UserError("This world has no frame to paste into yet. Play on for a moment.")
         jpegs, actions = zip(*self._recent, strict=True)
-        frames = [side_by_side(simplejpeg.decode_jpeg(await jpeg), self.spec) for jpeg in jpegs]
+        frames = [split_views(simplejpeg.decode_jpeg(await jpeg), self.spec.players) for jpeg in jpegs]
         return Context.of(frames, actions, self.spec, self._service.context_frames)
 
-    def earlier(self, seconds: float) -> Marks[Awaitable[Moment]]:
-        if not self._marks.kept:
+    def earlier(self, seconds: float) -> Past[Awaitable[Moment]]:
+        if not self._past.kept:
             raise UserError("This world has no past yet. Play on for a moment.")
-        return self._marks.up_to(self._frame - round(seconds * self._service.fps))
+        return self._past.up_to(self._frame - round(seconds * self._service.fps))
 
-    async def resume(self, past: Marks[Awaitable[Moment]]) -> None:
-        self._marks, (self._frame, saved, self._recent) = past, past.kept[-1]
+    async def resume(self, past: Past[Awaitable[Moment]]) -> None:
+        self._past, (self._frame, saved, self._recent) = past, past.kept[-1]
         self.go_to(await self._on_worker(self._speculator.copy, await saved))
 
     async def stand_apart(self) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from typing import NoReturn, Self
 
 from worldmodel.errors import UserError, require_positive, require_whole_number
@@ -43,9 +44,9 @@ class TokenModelConfig:
         require_long_clips(self.clip_frames, self.window)
         if not 0 <= self.wear <= 1:
             raise UserError(f"wear must be from 0 to 1, not {self.wear}.")
-        if not isinstance(self.temperature, int | float) or not 0 <= self.temperature < math.inf:
+        if not isinstance(self.temperature, numbers.Real) or not 0 <= float(self.temperature) < math.inf:
             raise UserError(f"temperature must be a number from 0 up, not {self.temperature!r}.")
-        if not isinstance(self.top_p, int | float) or not 0 < self.top_p <= 1:
+        if not isinstance(self.top_p, numbers.Real) or not 0 < float(self.top_p) <= 1:
             raise UserError(f"top_p must be above 0 and at most 1, not {self.top_p!r}.")
 
     @property
