@@ -1,4 +1,4 @@
-"""The bundled model, played as a person would play it."""
+"""The bundled Doom models, played as a person would play them."""
 
 import copy
 import dataclasses
@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import toy
 
+import worldmodel as wm
 from worldmodel.engine.model import BUNDLED, Model, bundled_names
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.evaluation.guessing import hit_rates
 from worldmodel.evaluation.scores import edge_strength, psnr
 from worldmodel.presets import PRESETS
+
+TOKEN_MODELS = ["doom-wham", "doom-whamm"]
 
 
 @pytest.fixture(scope="module")
@@ -44,15 +47,45 @@ def test_its_guesser_is_no_worse_than_repeating_and_catches_changes(doom_store):
     assert rates["two_guesses_on_changes"] >= 0.3
 
 
-@pytest.mark.parametrize(("key", "direction"), [("left", 1), ("right", -1)])
-@pytest.mark.slow
-def test_a_held_key_keeps_turning(doom, key, direction):
-    frames = hold(doom, doom.reset(seed=1), 150, **{key: 1})[:, 20:60]
+@pytest.mark.parametrize("name", TOKEN_MODELS)
+def test_a_token_model_is_its_preset_and_they_share_a_codec(name):
+    model = Model.open(name)
+    assert model.blueprint == dataclasses.replace(PRESETS[name].blueprint, predictor=None, guesser=None)
+    assert jax.tree.all(jax.tree.map(np.array_equal, model.networks.codec, Model.open("doom-whamm").networks.codec))
+
+
+def turns(frames):
+    """1, 0 or -1 from each frame to the next: left, neither or right."""
+    frames = frames[:, 20:60]
     errors = [
         np.abs(np.roll(frames[:-1], 7 * way, axis=2) - frames[1:])[:, :, 32:96].mean(axis=(1, 2, 3))
         for way in (-1, 0, 1)
     ]
-    assert np.mean(np.argmin(errors, axis=0) - 1 == direction) > 0.95
+    return np.argmin(errors, axis=0) - 1
+
+
+@pytest.mark.parametrize(("key", "direction"), [("left", 1), ("right", -1)])
+@pytest.mark.slow
+def test_a_held_key_keeps_turning(doom, key, direction):
+    assert np.mean(turns(hold(doom, doom.reset(seed=1), 150, **{key: 1})) == direction) > 0.95
+
+
+@pytest.mark.parametrize("name", TOKEN_MODELS)
+@pytest.mark.slow
+def test_a_token_model_turns_as_it_is_told(name):
+    engine = wm.load(name)
+    for keys, direction in [({"left": 1}, 1), ({"right": 1}, -1), ({}, 0)]:
+        assert np.mean(turns(hold(engine, engine.reset(seed=1), 16, **keys)) == direction) > 0.9
+
+
+@pytest.mark.slow
+def test_wham_plays_by_itself_and_holds_its_keys_as_a_player_does():
+    world, chosen = wm.Timeline(wm.load("doom-wham")), []
+    for _ in range(50):
+        chosen.append(world.suggest())
+        world.step(chosen[-1])
+    # Seven buttons pressed at random would change at nearly every frame.
+    assert 2 <= np.diff(chosen, axis=0).any(axis=(1, 2)).sum() <= 25
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])

@@ -104,7 +104,7 @@ def test_one_compile_no_stray_transfer_and_no_growth(model, layout, extrapolate)
         (lambda e: wm.load("doom", extrapolator="linear"), "Give that a share too"),
         (lambda e: wm.load("doom", speculate=2), "no option 'speculate'"),
         (lambda e: toy.engine(toy.model(), extrapolate=1, extrapolator="learned"), "learned needs a predictor"),
-        (lambda e: wm.load("dom"), r"no model at dom.*\(doom, doom-whamm, platformer, race\)"),
+        (lambda e: wm.load("dom"), r"no model at dom.*\(doom, doom-wham, doom-whamm, platformer, race\)"),
         (lambda e: wm.create("huge"), "no preset called 'huge'"),
     ],
 )
