@@ -3,6 +3,7 @@
 With matplotlib installed: python docs/refinement.py MODEL UNSEEN_STORE
 """
 
+import itertools
 import pathlib
 import sys
 
@@ -18,15 +19,17 @@ from worldmodel.evaluation.scores import score
 from worldmodel.layers.resnet import USUAL, open_resnet
 
 ROUNDS, CLIPS, CONTEXT = (0, 1, 2, 4), 32, 2
+LINES = {0.5: "o-", 1.0: "s--"}
 PANELS = {
-    "score; the real game has 1": ("motion", "detail", "detail_late"),
+    "score; the real game has 1": ("motion", "detail_late"),
     "dB over a frozen picture": ("psnr_gain",),
     "Fréchet distance; less is better": ("frechet_resnet18",),
 }
 
 
-def measured(model: str, clips: dict[str, np.ndarray], rounds: int) -> dict[str, float]:
-    engine, frames, actions = wm.load(model, steps=rounds + 1), clips["frames"], clips["actions"]
+def measured(model: str, clips: dict[str, np.ndarray], rounds: int, temperature: float) -> dict[str, float]:
+    engine = wm.load(model, steps=rounds + 1, temperature=temperature)
+    frames, actions = clips["frames"], clips["actions"]
     parts = [np.s_[first : first + WORLDS] for first in range(0, CLIPS, WORLDS)]
     generated = np.concatenate([replay(engine, frames[part, :CONTEXT], actions[part]) for part in parts])[:, :, 0]
     real = frames[:, CONTEXT - 1 :, 0]
@@ -35,15 +38,16 @@ def measured(model: str, clips: dict[str, np.ndarray], rounds: int) -> dict[str,
 
 if __name__ == "__main__":
     clips = Clips(wm.open_episodes(sys.argv[2]).reader, "frames", CONTEXT - 1 + CLIP_FRAMES).spread(CLIPS)
-    rows = []
-    for rounds in ROUNDS:
-        rows.append(measured(sys.argv[1], clips, rounds))
-        print(f"{rounds} round(s):", ", ".join(f"{name} {value:.3f}" for name, value in rows[-1].items()), flush=True)
+    rows = {}
+    for temperature, rounds in itertools.product(LINES, ROUNDS):
+        row = rows[temperature, rounds] = measured(sys.argv[1], clips, rounds, temperature)
+        print(f"at {temperature}, {rounds} round(s):", ", ".join(f"{name} {row[name]:.3f}" for name in row), flush=True)
     figure, panels = plt.subplots(1, len(PANELS), figsize=(10, 3), layout="constrained")
     for panel, (title, names) in zip(panels, PANELS.items(), strict=True):
-        for name in names:
-            panel.plot(ROUNDS, [row[name] for row in rows], "o-", label=name)
+        for (colour, name), (temperature, line) in itertools.product(enumerate(names), LINES.items()):
+            values = [rows[temperature, rounds][name] for rounds in ROUNDS]
+            panel.plot(ROUNDS, values, line, color=f"C{colour}", label=f"{name}, temperature {temperature}")
         panel.set(xlabel="rounds of refinement", ylabel=title, xticks=ROUNDS)
         panel.set_ylim(0, 1.15 * panel.get_ylim()[1])
-        panel.legend(loc="lower right")
+        panel.legend(loc="lower right", fontsize="small")
     figure.savefig(pathlib.Path(__file__).with_suffix(".png"), dpi=100)
