@@ -13,6 +13,7 @@ import worldmodel as wm
 from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.engine import editing
 from worldmodel.engine.editing import Context, as_views, read_picture
+from worldmodel.engine.past import Copy, Past
 from worldmodel.models.wham.config import WHAMConfig
 
 RNG = np.random.default_rng(0)
@@ -195,6 +196,14 @@ async def test_a_room_rewinds_and_branches():
         assert (await (await Guest.of(client, "d" * 32, **{"from": ROOM})).sees())[2] == 2
         lost = await client.ws_connect("/play", params={"from": "c" * 32})
         assert "not open on this server" in (await lost.receive_json())["message"]
+
+
+@pytest.mark.parametrize(("copies", "seconds"), [(0.5, 0), (8, 7), (99, 30)])
+def test_a_past_reaches_as_far_as_the_page_is_told(copies, seconds):
+    past = Past([jnp.zeros(10)], 5, int(40 * copies))
+    for time in range(0, 200, 5):
+        past.keep(Copy(time, None, ()))
+    assert past.seconds == seconds == (195 - past.up_to(0).kept[-1].time) / 5
 
 
 @scenario

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import numbers
 from typing import Any
 
 import jax
@@ -69,7 +70,8 @@ class Timeline:
 
     def rewind(self, frames: int) -> None:
         """Exactly: the same actions then give the same frames. Edits made at that time stay, and later ones go."""
-        require_whole_number("frames", frames, 0, 2**62)
+        if not isinstance(frames, numbers.Integral) or frames < 0:
+            raise UserError(f"A world goes back by a whole number of frames, from 0 up, not {frames!r}.")
         if frames > (most := self._time - self._past.kept[0].time):
             way_out = " A larger past_bytes keeps more." * (len(self._past.kept) == self._past.kept.maxlen)
             raise UserError(f"This world remembers its last {most} frames, and can't go back {frames}.{way_out}")

@@ -27,7 +27,7 @@ class RealGame:
     """A venue, and its only world. The game runs on the server's own thread, since many draw only where they began."""
 
     offered = at_first = Switches()
-    is_real, has_agent = True, False
+    is_real, has_agent, past_seconds = True, False, 0
     interpreter: Interpreter | None = None
 
     def __init__(self, game: Recorded) -> None:

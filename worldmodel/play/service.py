@@ -40,6 +40,7 @@ class Service:
         while self.sizes[-1] < batch:
             self.sizes.append(min(2 * self.sizes[-1], batch + -batch % self.speculator.width))
         self.template = self.speculator.start(0)
+        self.past_seconds = self.empty_past().seconds
         self._stepped: set[ModelWorld] = set()
 
     @classmethod
@@ -65,6 +66,9 @@ class Service:
             if service.offered.autopilot:
                 speculator.suggestions([start, outcome.moment])
         return service
+
+    def empty_past(self) -> Past[Awaitable[Moment]]:
+        return Past(self.template.state, self.fps, ROOM_PAST_BYTES)
 
     def enter(self) -> "ModelWorld":
         return ModelWorld(self)
@@ -110,7 +114,7 @@ class ModelWorld:
         # Until its first restart, which comes before its first step.
         self.next = NextFrame(self._speculator, service.worker, service.template)
         self.spec, self._frame = service.spec, 0
-        self._past = Past[Awaitable[Moment]](service.template.state, service.fps, ROOM_PAST_BYTES)
+        self._past = service.empty_past()
         # As JPEGs, which have been made in any case.
         self._recent: tuple[tuple[Awaitable[bytes], np.ndarray], ...] = ()
 

@@ -57,6 +57,7 @@ class Visitor:
         """Returns when the page goes away, or has to."""
         self._told = self._view(room, room.describe())
         hello: dict[str, Any] = {"type": "hello", "spec": self._venue.spec.to_json(), "recording": self._venue.is_real}
+        hello["past_seconds"] = self._venue.past_seconds
         if interpreter := self._venue.interpreter:
             hello["prompts"] = {"menu": interpreter.menu, "free_text": not interpreter.obstacle}
         await self._socket.send_json(hello | self._told)

@@ -94,6 +94,8 @@ class Venue(Protocol):
     at_first: Switches
     has_agent: bool
     """Whether free seats are played."""
+    past_seconds: int
+    """How far back a room can go."""
     interpreter: Interpreter | None
     """Of prompts, if it takes any."""
     is_real: bool

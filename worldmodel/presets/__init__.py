@@ -230,7 +230,8 @@ PRESETS = {
         dynamics_training=Schedule(steps=8000, batch=8, learning_rate=6e-3, save_every=500),
     ),
     # The same backbone, tokens and training, drawn one token at a time and all at once.
-    "doom-wham": _doom_in_tokens(WHAMConfig()),
+    # Any cooler, WHAM keeps drawing the wall that it faces. With no top_p, a resting picture melts.
+    "doom-wham": _doom_in_tokens(WHAMConfig(temperature=1.0, top_p=0.9)),
     "doom-whamm": _doom_in_tokens(WHAMMConfig()),
     # Shapes for experiments with speed. Their schedules are a starting point, and have not been run.
     "race-720": _full_size(_RACE, layers=30, width=1920, decoder_widths=(128, 256, 512, 512), blocks=4),

@@ -10,7 +10,7 @@ import { caption } from "./names.js";
 import { setUpPrompts, showPrompts } from "./prompt.js";
 import { colourOf, setUpRoomBar, showRoom } from "./room.js";
 import { Views } from "./views.js";
-import { isEditing, setUpWorld } from "./world.js";
+import { isEditing, limitPast, setUpWorld } from "./world.js";
 
 const HEADER_BYTES = 16;
 const SWITCHES = ["extrapolate", "speculate", "autopilot"];
@@ -144,6 +144,7 @@ connection.onRoom = (news) => {
     document.body.classList.toggle("together", spec.players > 1);
     document.body.classList.toggle("recording", news.recording);
     showPrompts(news.prompts);
+    limitPast(news.past_seconds);
     if (news.recording) screen.setAttribute("aria-label", "The real game, which is being recorded");
   }
   onRoom(news, news.type === "hello");

@@ -6,6 +6,12 @@ const element = (id) => document.getElementById(id);
 const dialog = element("world");
 const secondsBack = () => Number(element("back").value);
 const chosen = () => element("picture").files[0];
+const showSeconds = () => (element("back-shown").textContent = `${secondsBack()} s`);
+
+export function limitPast(seconds) {
+  element("back").max = seconds;
+  showSeconds();
+}
 
 /** `onChange` is told when the dialog opens or closes, and when a place for the picture is being chosen. */
 export function setUpWorld(connection, onChange, onError) {
@@ -26,7 +32,7 @@ export function setUpWorld(connection, onChange, onError) {
     place(false);
   });
   dialog.addEventListener("close", onChange);
-  element("back").addEventListener("input", () => (element("back-shown").textContent = `${secondsBack()} s`));
+  element("back").addEventListener("input", showSeconds);
   element("picture").addEventListener("change", () => {
     element("start-from").disabled = element("paste").disabled = !chosen();
   });
