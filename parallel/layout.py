@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from parallel.axis import Axis
 from parallel.errors import LayoutError
@@ -147,7 +147,9 @@ class Chips:
         """With no devices. A program can be traced and lowered for it, but not compiled."""
         chips = cls.__new__(cls)
         chips.layout, chips.for_space = layout, chips
-        chips._span(AbstractMesh(_mesh_shape(layout), MESH_AXES), layout, platform)
+        # As a real mesh's are. JAX 0.12 would make an abstract one's explicit.
+        types = (AxisType.Auto,) * len(MESH_AXES)
+        chips._span(AbstractMesh(_mesh_shape(layout), MESH_AXES, types), layout, platform)
         return chips
 
     def _span(self, mesh: Any, layout: Layout, platform: str) -> None:
