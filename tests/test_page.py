@@ -389,7 +389,7 @@ def test_a_picture_is_refused_pasted_and_rewound_and_a_branch_opens(open_tab):
     assert np.abs(tab.picture() - start)[:, 64:].mean() < 6
 
     page.click("#edit")
-    page.fill("#back", page.get_attribute("#back", "max"))
+    page.fill("#back", "30")
     with page.context.expect_page() as opened:
         page.click("#branch")
     opened.value.wait_for_selector("#screen[data-frame]")

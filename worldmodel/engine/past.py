@@ -26,10 +26,11 @@ class Past(Generic[Saved]):
 
     def __init__(self, like: State, fps: float, most_bytes: int) -> None:
         size = sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(like))
-        self.kept = collections.deque[Copy[Saved]](maxlen=max(1, most_bytes // size))
+        most = max(1, most_bytes // size)
+        self.kept = collections.deque[Copy[Saved]](maxlen=most)
         self._stride = max(1, round(fps))
         # How far back it is sure to reach, once it has been played for that long with no edits.
-        self.seconds = min(PAST_SECONDS, max(0, most_bytes // size - 1))
+        self.seconds = min(PAST_SECONDS, most - 1)
 
     def is_due(self, time: int) -> bool:
         return not self.kept or time >= self.kept[-1].time + self._stride

@@ -189,9 +189,10 @@ def require_pytorch(options: Options) -> None:
 def flops_per_frame(blueprint: Blueprint, steps: int) -> float:
     """The model's: XLA's count for one world on one device, whatever a layout repeats or a kernel saves."""
     program = Program(blueprint, Chips(Layout(), [host_device()]), Options(steps=steps, kernels="none"))
-    costs: Any = program.traced(1)["step"].lower().cost_analysis()
+    step = program.traced(1)["step"]
+    costs: Any = step.lower().cost_analysis()
     # XLA counts a loop's body once, which leaves out nearly all of a loop over tokens.
-    return max(float(costs["flops"]), product_flops(jax.make_jaxpr(program.step)(*program.shapes(1)).jaxpr))
+    return max(float(costs["flops"]), product_flops(step.jaxpr.jaxpr))
 
 
 def _frames_in(seconds: float, seconds_a_frame: float) -> int:
