@@ -5,7 +5,8 @@ import datetime
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 from rich import progress
 from rich.console import Console
@@ -16,13 +17,17 @@ from parallel import hosts
 SECONDS_BETWEEN_LINES = 30
 
 
+class Report(Protocol):
+    def __call__(self, done: int, note: str, total: int = ...) -> None: ...
+
+
 def say(message: str) -> None:
     if hosts.index() == 0:
         print(message, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int, done: int = 0, *, quiet: bool = False) -> Iterator[Callable[[int, str], None]]:
+def progress_bar(title: str, total: int, done: int = 0, *, quiet: bool = False) -> Iterator[Report]:
     """Yields `report(done, note)`. Into a file or a pipe it writes a line now and then, since a bar can't redraw."""
     console = Console(stderr=True, quiet=quiet)
     columns = (
@@ -36,9 +41,9 @@ def progress_bar(title: str, total: int, done: int = 0, *, quiet: bool = False) 
     with progress.Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
 
-        def report(done: int, note: str) -> None:
+        def report(done: int, note: str, total: int = total) -> None:
             nonlocal last_line
-            bar.update(task, completed=done, note=note)
+            bar.update(task, completed=done, total=total, note=note)
             now = time.monotonic()
             if not console.is_terminal and done > first and (done == total or now - last_line > SECONDS_BETWEEN_LINES):
                 left = datetime.timedelta(seconds=round((now - began) * (total - done) / (done - first)))

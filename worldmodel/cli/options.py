@@ -82,13 +82,18 @@ def parse(flags: type[Flags], command: str, arguments: Sequence[str], default: A
     )
 
 
+def positional(arguments: Sequence[str]) -> list[str]:
+    """The words that are neither a flag nor its value."""
+    return [
+        word
+        for before, word in zip(["", *arguments], arguments, strict=False)
+        if not word.startswith("-") and (not before.startswith("--") or "=" in before or _is_switch(before))
+    ]
+
+
 def named_preset(arguments: Sequence[str]) -> str | None:
     """The positional argument, if it is a preset's name or file. That must be known before its fields can be flags."""
-    for before, word in zip(["", *arguments], arguments, strict=False):
-        is_a_value = before.startswith("--") and "=" not in before and not _is_switch(before)
-        if not word.startswith("-") and not is_a_value and is_preset(word):
-            return word
-    return None
+    return next(filter(is_preset, positional(arguments)), None)
 
 
 def with_preset(flags: type[Flags], command: str, arguments: Sequence[str], preset: Preset, **defaults: Any) -> Flags:

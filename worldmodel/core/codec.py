@@ -38,6 +38,8 @@ class LatentShape:
     shape: tuple[int, ...]
     levels: int = 0
     """With 0 a latent is numbers. Otherwise it is tokens: its last axis is a token's digits, each below `levels`."""
+    is_picture: bool = False
+    """Whether it has a token for each pixel, of one digit that fits a byte."""
 
     @property
     def dtype(self) -> np.dtype:

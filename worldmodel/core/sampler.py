@@ -38,7 +38,7 @@ class Channels:
         return Spec(game.height, game.width, game.players, game.fps, [*game.control_details, *numbers])
 
     def latent(self, whole: LatentShape) -> LatentShape:
-        return LatentShape((*whole.shape[:-1], whole.shape[-1] - self.style), whole.levels)
+        return dataclasses.replace(whole, shape=(*whole.shape[:-1], whole.shape[-1] - self.style))
 
     def scene(self, latents: Array) -> Array:
         return latents[..., : -self.style] if self.style else latents

@@ -60,9 +60,10 @@ class Schedule:
     def settled(self, platform: str) -> Any:
         return dataclasses.replace(self, precision=self.precision or float_precision(platform))
 
-    def rate(self, step: Any) -> Array:
-        rising = (step + 1) / min(WARMUP_STEPS, 1 + self.steps // 10)
-        falling = (self.steps - step) / (COOLDOWN_SHARE * self.steps)
+    def rate(self, step: Any, steps: Any) -> Array:
+        """At that step of so many."""
+        rising = (step + 1) / jnp.minimum(WARMUP_STEPS, 1 + steps // 10)
+        falling = (steps - step) / (COOLDOWN_SHARE * steps)
         return self.learning_rate * jnp.minimum(jnp.minimum(rising, falling), 1.0)
 
     @property

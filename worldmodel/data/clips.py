@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, SupportsIndex
 
 import numpy as np
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 MAX_READERS, SAMPLED_CLIPS = 16, 1024
 MAX_HELD_STEPS, PIECE_STEPS = 2**17, 512
+# A clip that is drawn for an event has it among this many of its last steps.
+EVENT_STEPS = 3
 
 Batch = dict[str, np.ndarray]
 
@@ -24,6 +26,14 @@ class Reader(Protocol):
     lengths: list[int]
 
     def read(self, index: int, start: int, stop: int) -> Batch: ...
+
+
+class Events(NamedTuple):
+    """For each, its sequence, the first step that shows it, and how often it is to be drawn."""
+
+    sequences: np.ndarray
+    steps: np.ndarray
+    weights: np.ndarray
 
 
 class HeldActions:
@@ -59,6 +69,7 @@ class Clips:
         self._episodes = range(len(reader.lengths)) if episodes is None else episodes
         self._reader, self._field, self.length, self._between = reader, field, length, between
         self._ends = np.cumsum([max(0, steps - length + 1) for steps in reader.lengths], dtype=np.int64)
+        self._events, self._event_share = Events(*np.zeros((3, 0), int)), 0.0
         if not len(self):
             raise UserError(
                 f"A clip is {length} frames long, and the longest episode has {max(reader.lengths, default=0)}. "
@@ -75,7 +86,14 @@ class Clips:
         held *= held.sum() < counts.sum()
         training, validation = copy.copy(self), copy.copy(self)
         training._ends, validation._ends = np.cumsum(counts - held), np.cumsum(held)
+        validation._event_share = 0.0
         return training, validation
+
+    def favouring(self, events: Events, share: float) -> Self:
+        """The same clips, but `share` of those in `batches` are drawn for an event."""
+        clips = copy.copy(self)
+        clips._events, clips._event_share = events, share
+        return clips
 
     def with_extras(self, index: SupportsIndex) -> Batch:
         index = range(len(self))[index]
@@ -111,9 +129,22 @@ class Clips:
         """
         import grain
 
-        order: Any = grain.MapDataset.source(self).shuffle(seed).repeat()
+        order: Any = grain.MapDataset.range(len(self)).shuffle(seed).repeat()
+        counts, events = np.diff(self._ends, prepend=0), self._events
+        totals = np.cumsum(events.weights * (counts[events.sequences] > 0))
+
+        def clip(number: int) -> Batch:
+            if not (self._event_share and totals[-1:].any()):
+                return self[order[number]]
+            chance, which, late = np.random.default_rng([seed, number]).random(3)
+            if chance >= self._event_share:
+                return self[order[number]]
+            event = np.searchsorted(totals, which * totals[-1], side="right")
+            sequence, start = events.sequences[event], events.steps[event] + int(late * EVENT_STEPS) - self.length + 1
+            return self[self._ends[sequence] - counts[sequence] + np.clip(start, 0, counts[sequence] - 1)]
+
         batches = grain.MapDataset.range(count).map(
-            lambda number: _stacked([order[place + number * size + row] for row in rows])
+            lambda number: _stacked([clip(place + number * size + row) for row in rows])
         )
         threads = min(MAX_READERS, max(1, hosts.cores() // 2))
         return batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))

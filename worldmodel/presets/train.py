@@ -17,6 +17,7 @@ from worldmodel.engine.model import Model
 from worldmodel.engine.placing import place_for_training
 from worldmodel.files import in_bucket
 from worldmodel.planning import auto
+from worldmodel.presets.auto.run import AUTO, train_auto
 from worldmodel.presets.data import store_for
 from worldmodel.progress import say
 from worldmodel.training import run
@@ -36,13 +37,14 @@ def train(
     out: Path,
     layout: str | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     optimizer: Any = None,
     callback: Callback | None = None,
     init: Path | None = None,
     codec_from: Path | None = None,
     teacher: Path | None = None,
 ) -> pathlib.Path | epath.Path:
-    """Trains a preset, which is a name, a TOML file or a value, and returns the run's folder. Run again, it resumes.
+    """Trains a preset, which is a name, a TOML file, a value or "auto", and returns the run's folder. It resumes.
 
     The arguments are the flags of `worldmodel train`, and two more. `optimizer` is an Optax transformation for the
     world model, in place of Muon and the schedule's rate. `callback(stage, step, metrics)` gets each line of the log.
@@ -54,14 +56,23 @@ def train(
     given = {"data": data.path if isinstance(data, Episodes) else data, "teacher": teacher}
     paths = {name: _as_text(name, path) for name, path in given.items() if path is not None}
     require_optimizer(preset, optimizer)
-    mesh, folder = place_for_training(layout), epath.Path(_as_text("out", out))
+    folder = epath.Path(_as_text("out", out))
+    result = folder if in_bucket(folder) else pathlib.Path(folder)
+    if preset == AUTO:
+        if any(each is not None for each in (steps, init, codec_from, teacher)):
+            raise UserError("auto chooses its own networks and steps. Leave out steps, init, codec_from and teacher.")
+        train_auto(paths.get("data"), folder, minutes, layout, optimizer, callback)
+        return result
+    if minutes is not None:
+        raise UserError('minutes is for the preset "auto". Another has its own steps, which steps can cap.')
+    mesh = place_for_training(layout)
     chosen = preset if isinstance(preset, Preset) else find_preset(preset)
     chosen = starting_from(
         chosen, _as_text("init", init or "") or None, _as_text("codec_from", codec_from or "") or None
     )
     chosen = dataclasses.replace(chosen, **paths)
     train_on(mesh, chosen if steps is None else chosen.capped(steps), folder, optimizer, callback, is_auto(layout))
-    return folder if in_bucket(folder) else pathlib.Path(folder)
+    return result
 
 
 def train_on(

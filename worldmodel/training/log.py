@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from worldmodel.pictures import Picture, save_png
-from worldmodel.progress import progress_bar, say
+from worldmodel.progress import Report, progress_bar, say
 
 LOG_EVERY = 10
 SHOWN_SCORES = ("validation_loss", "rollout_motion", "rollout_detail", "rollout_psnr_gain")
@@ -32,7 +32,7 @@ class Log:
         run: epath.Path,
         frames: int,
         peak_seconds: float,
-        report: Callable[[int, str], None],
+        report: Report,
         callback: Callback | None,
     ) -> None:
         """A step has `frames` frames, and would take `peak_seconds` if the devices did its FLOPs at their peak."""
@@ -51,7 +51,7 @@ class Log:
         self._waits.append(input_wait)
         self._times.append(time.monotonic())
 
-    def write(self, step: int, scores: dict[str, float]) -> None:
+    def write(self, step: int, steps: int, scores: dict[str, float]) -> None:
         """`scores` are a checkpoint's."""
         count, skipped = len(self._waits), self._skipped
         seconds = self._times[-1] - self._times[-1 - count]
@@ -75,7 +75,7 @@ class Log:
             f"{figures['frames_per_second']:,.0f} frames/s, MFU {figures['mfu']:.0%}, "
             f"input wait {figures['input_wait']:.1%}"
         )
-        self._report(step, line + f", {skipped} skipped" * (skipped > 0))
+        self._report(step, line + f", {skipped} skipped" * (skipped > 0), steps)
         self._steps = []
         if shown := [f"{name.replace('_', ' ')} {scores[name]:.4g}" for name in SHOWN_SCORES if name in scores]:
             say(f"{self._name} {step}: {', '.join(shown)}")

@@ -28,11 +28,14 @@ from worldmodel.training.checkpoints import Checkpoints
 from worldmodel.training.lineage import Trained, folder_for
 from worldmodel.training.log import LOG_EVERY, Callback, Log, open_log
 from worldmodel.training.objective import Objective
+from worldmodel.training.time_limit import FEWEST_STEPS, Pace
 from worldmodel.training.update import HostStatus, Update
 
 # This many skipped steps in a row end the training.
 MAX_SKIPS = 10
 BATCHES_ON_DEVICES = 2
+# Of a paced stage. Hosts tell each other its steps in float32, which is exact this far.
+MOST_STEPS = 2**24
 
 # The validation loss is taken on this many batches at most, and on about one for each ten steps between checkpoints.
 VALIDATION_BATCHES = 16
@@ -59,6 +62,10 @@ class StageRun:
     on_save: OnSave
     optimizer: Any = None
     callback: Callback | None = None
+    pace: Pace | None = None
+    """With one, the stage takes as many steps as it has time for."""
+    on_paced: Callable[[int], None] = lambda steps: None
+    """Is then given the steps that it expects to come to, on every host, at each checkpoint."""
 
 
 def train_stage(job: StageRun, run: epath.Path, mesh: DeviceMesh, seed: int) -> tuple[dict[str, np.ndarray], Trained]:
@@ -78,11 +85,12 @@ class _Loop:
         self._state, self._place = found or (self._update.begin(seed, job.given), 0)
         self._step = self._saved_at = self._safe_at = int(self._state.step)
         self._skipped, self._skips_in_a_row, self._signal = int(self._state.skipped), 0, 0
+        self._steps = max(job.schedule.steps, self._step + FEWEST_STEPS) if job.pace else job.schedule.steps
         self._unread: list[tuple[int, Any]] = []
         self._log: Log | None = None
 
     def run(self) -> tuple[dict[str, np.ndarray], Trained]:
-        if self._step < self._schedule.steps:
+        if self._step < self._steps:
             name = self._job.name
             say(f"Resuming {name} from step {self._step}." if self._step else f"Compiling {name} …")
             with contextlib.ExitStack() as stack:
@@ -90,9 +98,8 @@ class _Loop:
                 if hosts.count() == 1:
                     stack.callback(self._checkpoints.wait)
                 self._take_step = distributed.on_each_host(self._compiled)
-                batches = stack.enter_context(
-                    self._batches(self._job.clips, self._place, self._schedule.steps - self._step)
-                )
+                most = MOST_STEPS if self._job.pace else self._steps
+                batches = stack.enter_context(self._batches(self._job.clips, self._place, most - self._step))
                 distributed.on_host_0(lambda: self._open_log(stack))
                 self._train(batches, stack.enter_context(deferred_interrupt()))
         self._checkpoints.close()
@@ -124,29 +131,33 @@ class _Loop:
         self._job.on_start(self._step)
         job, schedule = self._job, self._schedule.settled(self._mesh.platform)
         peak_seconds = schedule.batch * job.objective.flops / peak_rate(self._mesh.jax_mesh, schedule.precision)
-        steps, frames = range(self._step, schedule.steps), schedule.batch * job.clips.length
+        steps, frames = range(self._step, self._steps), schedule.batch * job.clips.length
         self._log = stack.enter_context(open_log(job.name, self._run, steps, frames, peak_seconds, job.callback))
 
     def _train(self, batches: Iterator[Batch], signals: list[int]) -> None:
         schedule = self._schedule
-        while self._step < schedule.steps and not self._signal:
+        while self._step < self._steps and not self._signal:
             if self._step >= self._safe_at + schedule.save_every:
                 self._checkpoints.wait()
                 self._safe_at = self._saved_at
             asked = time.monotonic()
             batch = next(batches)
-            results = self._take_step(batch, HostStatus(max(signals, default=0), time.monotonic() - asked))
+            status = HostStatus(max(signals, default=0), time.monotonic() - asked)
+            if self._job.pace:
+                left = self._job.pace.steps_left() or self._steps - self._step
+                status = status._replace(steps=self._steps, steps_in_time=min(self._step + left, MOST_STEPS))
+            results = self._take_step(batch, status)
             self._step, self._place = self._step + 1, self._place + schedule.batch
             self._unread.append((self._step, results))
             # Reading only the step before keeps the devices busy, yet never lets the loop run far ahead.
             self._read(leaving=1)
             is_due = self._step // schedule.save_stride > self._saved_at // schedule.save_stride
-            if is_due or self._signal or self._step == schedule.steps:
+            if is_due or self._signal or self._step == self._steps:
                 self._read(leaving=0)
                 # Weights that have just failed may be past mending, and must not push out the last good ones.
-                scores = self._save() if not self._skips_in_a_row or self._step == schedule.steps else {}
+                scores = self._save() if not self._skips_in_a_row or self._step == self._steps else {}
                 if self._log:
-                    self._log.write(self._step, scores)
+                    self._log.write(self._step, self._steps, scores)
         self._checkpoints.wait()
         if self._signal:
             say(f"{self._job.name} is saved at step {self._saved_at}.")
@@ -158,12 +169,14 @@ class _Loop:
             metrics, status = jax.device_get(results)
             status, is_skipped = HostStatus(*status), not math.isfinite(metrics["loss"] + metrics["gradient_norm"])
             self._signal, self._skipped = max(self._signal, int(status.signal)), self._skipped + is_skipped
+            if status.steps_in_time and self._step < self._steps:
+                self._steps = max(self._step, int(status.steps_in_time))
             self._skips_in_a_row = self._skips_in_a_row + 1 if is_skipped else 0
             if self._log:
                 self._log.add(metrics, float(status.input_wait), self._skipped)
                 # A checkpoint's line waits for its scores.
                 if step % LOG_EVERY == 0 and step < self._step:
-                    self._log.write(step, {})
+                    self._log.write(step, self._steps, {})
             if self._skips_in_a_row >= min(MAX_SKIPS, self._schedule.steps // 2 + 1):
                 self._checkpoints.wait()
                 kept = f"The checkpoint of step {self._saved_at} is intact. " * (self._saved_at > 0)
@@ -180,6 +193,8 @@ class _Loop:
         self._checkpoints.wait()
         self._checkpoints.save(self._step, self._state, self._place)
         self._safe_at, self._saved_at = self._saved_at, self._step
+        if self._job.pace:
+            self._job.on_paced(self._steps)
         # A host that is about to be taken away has seconds left, and no time for a picture.
         if self._signal == signal.SIGTERM:
             return {}

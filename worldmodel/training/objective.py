@@ -64,7 +64,7 @@ class Objective:
 
 
 def stored_dtype(latent: LatentShape) -> np.dtype:
-    return np.dtype(np.float16 if latent.dtype.kind == "f" else latent.dtype)
+    return np.dtype(np.uint8 if latent.is_picture else np.float16 if latent.dtype.kind == "f" else latent.dtype)
 
 
 def objective_for(config: ModelConfig, stage: StageName, teacher_steps: int = 0) -> Objective:

@@ -29,7 +29,7 @@ class MuonAndAdam:
         matrices = [split for split, chosen in zip(splits.values(), is_matrix, strict=True) if chosen]
         both: Any = {"matrix": muon(matrices, schedule, mesh), "other": optax.scale_by_adam(b2=0.99)}
         self._optax = optax.partition(both, ["matrix" if each else "other" for each in is_matrix])
-        self._rate, in_order = schedule.rate, list(splits.values())
+        in_order = list(splits.values())
         state = jax.eval_shape(self._optax.init, [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in in_order])
         # All but the count of steps are lists like the weights.
         paths = jax.tree.leaves_with_path(state)
@@ -39,14 +39,14 @@ class MuonAndAdam:
         return jax.tree.leaves(self._optax.init(weights))
 
     def update(
-        self, gradients: Leaves, state: Leaves, weights: Leaves, step: Array, metrics: Any
+        self, gradients: Leaves, state: Leaves, weights: Leaves, rate: Array, metrics: Any
     ) -> tuple[Any, Leaves]:
         clipped = optax.tree.scale(
             MAX_GRADIENT_NORM / jnp.maximum(metrics["gradient_norm"], MAX_GRADIENT_NORM), gradients
         )
         structure = jax.tree.structure(jax.eval_shape(self._optax.init, weights))
         changes, after = self._optax.update(clipped, structure.unflatten(state), weights)
-        return optax.tree.scale(-self._rate(step), changes), jax.tree.leaves(after)
+        return optax.tree.scale(-rate, changes), jax.tree.leaves(after)
 
 
 class UsersOptimiser:
@@ -72,7 +72,7 @@ class UsersOptimiser:
         return self._padded(self._optax.init(self._named(weights)))
 
     def update(
-        self, gradients: Leaves, state: Leaves, weights: Leaves, step: Array, metrics: Any
+        self, gradients: Leaves, state: Leaves, weights: Leaves, rate: Array, metrics: Any
     ) -> tuple[Any, Leaves]:
         leaves = zip(state, self.state_splits, self._like, strict=True)
         before = self._structure.unflatten([_restored(split.unpadded(each), like) for each, split, like in leaves])

@@ -72,6 +72,8 @@ class Preset:
     """Of the first weights, the order of the clips and the noise."""
     held_out: float = 0.05
     """The share of the episodes that is kept for validation. It stays as it was at a run's first step."""
+    rare_share: float = 0.0
+    """The share of the world model's clips that end on a rare event, such as a score going up."""
     screen: Screen = Screen(128, 96, 17.5, ("forward", "back", "left", "right", "strafe_left", "strafe_right", "fire"))
     game: str | None = None
     """What is recorded when no data is given."""
@@ -100,6 +102,8 @@ class Preset:
         require_finite(self)
         if not 0 <= self.held_out <= 0.5:
             raise UserError(f"held_out must be a share of the episodes, from 0 to 0.5, not {self.held_out}.")
+        if not 0 <= self.rare_share <= 1:
+            raise UserError(f"rare_share must be a share of the clips, from 0 to 1, not {self.rare_share}.")
         if self.init and self.codec_from:
             raise UserError("--init and --codec-from each bring a codec. Leave one of them out.")
         require_whole_number("seed", self.seed, 0, 2**31 - 8)

@@ -27,6 +27,7 @@ from worldmodel.training.preset import Preset
 from worldmodel.training.prompting import Captions
 from worldmodel.training.soft_delete import warn_of_soft_delete
 from worldmodel.training.stages import goes_on_from
+from worldmodel.training.time_limit import TimeLimit
 from worldmodel.training.trainer import Trainer
 
 
@@ -39,6 +40,7 @@ def train(
     init: Model | None = None,
     optimizer: Any = None,
     callback: Callback | None = None,
+    limit: TimeLimit | None = None,
 ) -> None:
     """Leaves a playable model in `out`, from the world model's first checkpoint on. Every host calls this."""
     distributed.on_host_0(lambda: _require_whole(store))
@@ -68,7 +70,9 @@ def train(
         preset = dataclasses.replace(preset, held_out=claim(path, config, store, origins, preset.held_out))
         distributed.on_host_0(lambda: warn_of_soft_delete(path))
         held_out = held_out_episodes(store.reader.lengths, preset.held_out)
-        Trainer(preset, config, store, held_out, path, mesh, weights, teacher, captions, optimizer, callback).train()
+        Trainer(
+            preset, config, store, held_out, path, mesh, weights, teacher, captions, optimizer, callback, limit
+        ).train()
 
 
 def _state_digest(optimizer: Any, config: ModelConfig) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from worldmodel.codecs.quantisers import usage
 from worldmodel.core.part import RunContext, Stage, Task
 from worldmodel.data.clips import Clips
+from worldmodel.data.events import rare_events
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.layers.resnet import open_resnet
@@ -55,8 +56,9 @@ def _codec(context: RunContext) -> Task:
 
 
 def _dynamics(context: RunContext) -> Task | None:
-    if levels := context.parts["codec"].latent.levels:
-        say(usage(Clips(context.latents, "latents", 1).sample()["latents"], levels))
+    latent = context.parts["codec"].latent
+    if latent.levels and not latent.is_picture:
+        say(usage(Clips(context.latents, "latents", 1).sample()["latents"], latent.levels))
     return None if goes_on_from(context.teacher, context.preset.dynamics) else _family(context)
 
 
@@ -70,5 +72,7 @@ def _family(context: RunContext, teacher: Any = None, after: Any = None) -> Task
     clips = Clips(
         context.latents, "latents", config.dynamics.clip_frames, ["actions", *[PROMPTS] * bool(channels.prompt)]
     )
+    if share := context.preset.rare_share:
+        clips = clips.favouring(rare_events(context.latents), share)
     loss = family_loss(channels, context.preset.teacher_steps)
     return Task(loss, clips, teacher, splits_seq=config.abstract()["dynamics"].splits_seq, config=after)

@@ -33,6 +33,7 @@ from worldmodel.training.preset_file import write_preset
 from worldmodel.training.prompting import Captioned, Captions
 from worldmodel.training.samples import Sample, Samples
 from worldmodel.training.stages import codec_frames, goes_on_from, stages_of
+from worldmodel.training.time_limit import TimeLimit
 
 STARTS = 8
 CALIBRATION_FRAMES = 64
@@ -55,6 +56,7 @@ class Trainer:
     captions: Captions | None
     optimizer: Any
     callback: Callback | None
+    limit: TimeLimit | None = None
 
     def train(self) -> None:
         self._samples = Samples(self.store, self.held_out, self.path / "model", self.mesh)
@@ -90,12 +92,21 @@ class Trainer:
     def _on_start(self, stage: Stage, step: int) -> None:
         self._untouched.discard(stage.schedule)
         self._write_recipe()
+        if self.limit and not step:
+            self.limit.note()
         if stage.name == "dynamics" and not step and model_in(self.path):
             say(f"Until the first checkpoint, {self.path / 'model'} still holds the earlier world model.")
+
+    def _on_paced(self, stage: Stage, steps: int) -> None:
+        schedule = dataclasses.replace(getattr(self.preset, stage.schedule), steps=steps)
+        self.preset = dataclasses.replace(self.preset, **{stage.schedule: schedule})
+        distributed.on_host_0(lambda: (self._write_recipe(), self.limit and self.limit.note()))
 
     def _finish(self) -> None:
         self._samples.publish(self._model())
         self._samples.finish()
+        if self.limit:
+            self.limit.note(is_finished=True)
         for name in self._write_recipe():
             # A codec that is asked for more steps has had its own warning.
             if name != "codec_training":
@@ -155,6 +166,8 @@ class Trainer:
             on_save,
             optimizer,
             self.callback,
+            self.limit and self.limit.pace(stage.schedule),
+            functools.partial(self._on_paced, stage),
         )
         ema, self._trained[stage.name] = train_stage(job, self.path, self.mesh, self.preset.seed)
         self._finished[part], self.weights[part] = config, known | _renamed(ema, outer, inner)
@@ -166,7 +179,7 @@ class Trainer:
         """The world model is built on the codec, so once that is finished it is kept, and stays as it is."""
         if self.teacher:
             return self._take("codec", self.teacher.config.codec, self.teacher.codec)
-        run, schedule, names = self.path, self.preset.codec_training, [stage.name for stage in (first, *later)]
+        run, names = self.path, [stage.name for stage in (first, *later)]
         if not distributed.on_each_host((run / folder.CODEC_HEADER).exists):
             if built := ", ".join(distributed.on_each_host(lambda: folder.built_on_codec(run, names))):
                 missing = run / folder.CODEC_HEADER
@@ -175,10 +188,10 @@ class Trainer:
         abstract = _at(self.config.abstract()["codec"], first.path)
         codec, steps = distributed.on_each_host(lambda: folder.kept_codec(run, abstract))
         self.weights["codec"] = self.weights.get("codec", {}) | _renamed(named_weights(codec), "", _prefix(first.path))
-        if steps < schedule.steps:
+        if steps < (wanted := self.preset.codec_training.steps):
             say(
                 f"warning: this run's codec was finished at {steps} steps, and the world model is built on it, so "
-                f"it stays as it is. For one of {schedule.steps} steps, choose a new --out."
+                f"it stays as it is. For one of {wanted} steps, choose a new --out."
             )
         elif steps and not distributed.on_each_host(lambda: folder.with_checkpoints(run, "codec")):
             say("The codec's checkpoints are gone, but the finished codec is kept. For another, choose a new --out.")

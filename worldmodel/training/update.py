@@ -50,6 +50,10 @@ class HostStatus(NamedTuple):
     """Seconds."""
     is_validating: Any = False
     """Then the step scores the EMA, with the same noise every time, and changes nothing: no other compile."""
+    steps: Any = 0
+    """The stage's, if they are not the schedule's. All hosts give the same."""
+    steps_in_time: Any = 0
+    """What those should be from now on, for the stage to end on time."""
 
 
 class Update:
@@ -142,11 +146,16 @@ class Update:
                 weights[name] = np.array(split.unpadded(np.asarray(whole)))
         return weights
 
+    def _steps(self, status: Array) -> Array:
+        steps = HostStatus(*status).steps
+        return jnp.where(steps > 0, steps, self._schedule.steps)
+
     def _updated(
         self, old: TrainState, gradients: Leaves, metrics: Metrics, status: Array
     ) -> tuple[TrainState, Metrics, Array]:
         with jax.named_scope("optimiser"), use_backend(self._backend):
-            changes, optimiser = self._optimiser.update(gradients, old.optimiser, old.weights, old.step, metrics)
+            rate = self._schedule.rate(old.step, self._steps(status))
+            changes, optimiser = self._optimiser.update(gradients, old.optimiser, old.weights, rate, metrics)
             each = zip(old.weights, changes, self._variables.values(), strict=True)
             weights = [weight + change if isinstance(kind, nnx.Param) else weight for weight, change, kind in each]
             # A short memory at first, or a short run's average would still be mostly its random start.
@@ -187,7 +196,7 @@ class Update:
         keys = jax.vmap(lambda sample: jax.random.fold_in(key, sample))(
             mesh.batch.share(jnp.arange(schedule.batch), along=0)
         )
-        progress = jnp.where(is_validating, 1.0, state.step / schedule.steps)
+        progress = jnp.where(is_validating, 1.0, state.step / self._steps(own_status[0]))
         # The shares of `seq` add up to a mean. The other chips, and the parts, each have a mean of their own.
         means = parts * mesh.everyone.size // mesh.seq.size
         scored: Any = optax.tree.where(is_validating, state.average, state.weights)

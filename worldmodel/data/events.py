@@ -1,0 +1,56 @@
+"""Finds the rare events in a store's latents: a score that goes up, a shot, a ball that is served."""
+
+import math
+
+import numpy as np
+import scipy.ndimage
+
+from worldmodel.data.clips import PIECE_STEPS, Events, Reader
+
+# Of a larger store, an even sample is searched.
+MAX_SEARCHED_STEPS = 2**18
+# Changes are noted on a grid with at most this many places along a side.
+PLACES = 32
+# An event is a change at a place where, as at its neighbours, nothing has changed for this many frames.
+QUIET_FRAMES = 3
+# Of a latent of numbers, whose spread is 1.
+LEAST_CHANGE = 0.5
+
+
+def rare_events(latents: Reader) -> Events:
+    """The fewer events a place has, the more each of them weighs."""
+    pieces = [
+        (sequence, start, min(start + PIECE_STEPS + QUIET_FRAMES + 1, length))
+        for sequence, length in enumerate(latents.lengths)
+        for start in range(0, length - QUIET_FRAMES - 1, PIECE_STEPS)
+    ]
+    found = [np.zeros((0, 3), np.int64)]
+    for sequence, start, stop in pieces[:: math.ceil(sum(latents.lengths) / MAX_SEARCHED_STEPS)]:
+        changes = _changes(latents, sequence, start, stop)
+        nearby = scipy.ndimage.maximum_filter(changes, (1, 1, 3, 3))
+        was_busy = np.any([nearby[ago : ago - QUIET_FRAMES] for ago in range(QUIET_FRAMES)], axis=0)
+        steps, places = np.nonzero((changes[QUIET_FRAMES:] & ~was_busy).reshape(len(was_busy), -1))
+        found.append(np.stack([np.full_like(steps, sequence), start + QUIET_FRAMES + 1 + steps, places], axis=1))
+    onsets = np.concatenate(found)
+    moments, which = np.unique(onsets[:, :2], axis=0, return_inverse=True)
+    # A new screen is one event, and not one for each of its places.
+    weights = np.zeros(len(moments))
+    np.maximum.at(weights, which.ravel(), np.bincount(onsets[:, 2])[onsets[:, 2]] ** -0.5)
+    return Events(moments[:, 0], moments[:, 1], weights)
+
+
+def _changes(reader: Reader, sequence: int, start: int, stop: int) -> np.ndarray:
+    """As `[moves, players, rows, columns]` of places. It reads a little at a time, since a picture is large."""
+    parts = []
+    for first in range(start, stop - 1, 64):
+        latents = reader.read(sequence, first, min(first + 65, stop))["latents"]
+        if latents.ndim != 5:
+            latents = latents.reshape(*latents.shape[:2], 1, 1, -1)
+        is_numbers = latents.dtype.kind == "f"
+        changed = np.abs(np.diff(latents, axis=0)) > LEAST_CHANGE if is_numbers else latents[1:] != latents[:-1]
+        for axis in (2, 3):
+            edges = range(0, changed.shape[axis], side := math.ceil(max(latents.shape[2:4]) / PLACES))
+            bands = (changed[(slice(None),) * axis + (slice(edge, edge + side),)].any(axis=axis) for edge in edges)
+            changed = np.stack([*bands], axis=axis)
+        parts.append(changed.any(axis=-1))
+    return np.concatenate(parts)

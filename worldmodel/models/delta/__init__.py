@@ -1,0 +1,1 @@
+"""The family for pixel art, which redraws only the cells that change."""

@@ -1,0 +1,175 @@
+"""The delta network as a family: how it is trained, and its passes for a frame. It does not split over `seq`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from parallel.sequence import Seq
+from worldmodel.core.codec import LatentShape
+from worldmodel.core.errors import UserError
+from worldmodel.core.family import Action, Actions, Family, Latent, Latents, choose
+from worldmodel.core.part import Metrics
+from worldmodel.core.registry import register
+from worldmodel.core.spec import Spec
+from worldmodel.models.delta.canvas import CELL, Canvas, Cells, Pictures, put, taken
+from worldmodel.models.delta.config import DeltaSettings
+from worldmodel.models.delta.memory import COLOUR, Memory, field
+from worldmodel.models.delta.network import Hints, Network, Outputs, Places, Scene, every_colour
+from worldmodel.models.delta.sampling import chance_change, drawn, one_of
+from worldmodel.models.rollout import rollout_loss
+
+# The share of training clips whose context is cut short, as it is after a reset.
+CUT_SHARE = 0.15
+# The shares of training frames that are told of at least one pixel that changes, and of two.
+HINTED_SHARES = (0.3, 0.15)
+# Past this many nats, a frame's loss grows as its root. A new screen would otherwise drown a hundred other frames.
+KNEE = 50
+# The shares of training at which clips begin to follow the model's own frames, and do so in full.
+OWN_FROM, OWN_BY = 0.2, 0.5
+
+
+class Delta(Family):
+    def __init__(self, config: DeltaSettings, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
+        reach, hud = (config.scroll_rows, config.scroll_columns), (config.hud_top, config.hud_bottom)
+        self.config, self.spec, self.canvas = config, spec, Canvas(latent.shape[:3], reach, hud)
+        self.network = Network(config, spec, self.canvas, latent.levels, rngs)
+
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> Memory:
+        pictures = latents[..., 0].astype(jnp.uint8).swapaxes(0, 1)
+
+        def follow(memory: Memory, given: tuple[Action, Pictures, Pictures]) -> tuple[Memory, None]:
+            action, before, after = given
+            return self._then(memory, action, self.canvas.scroll_between(before, after), after), None
+
+        first = Memory.at_rest(pictures[0], self.spec.action(), self.network.oldest)
+        return jax.lax.scan(follow, first, (actions.swapaxes(0, 1), pictures[:-1], pictures[1:]))[0]
+
+    def advance(self, state: Memory, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[Memory, Latent]:
+        scene = self.network.scene(state, action)
+        cells, places = self._colours(scene), self.network.likeliest(scene.odds)
+        outputs = self._sampled(scene, places, taken(cells, places), keys, steps)
+        cells = self._with_the_rest(scene, put(cells, places, drawn(jax.nn.softmax(outputs.logits, 0))), places)
+        scroll = jnp.zeros_like(state.scrolls[:, 0])
+        if outputs.scroll:
+            moves = jnp.stack([jnp.argmax(logits, axis=-1) for logits in outputs.scroll], axis=-1)
+            scroll = (moves - jnp.array(self.canvas.reach)).astype(jnp.int32)
+        pictures = self.canvas.seen(self.canvas.joined(cells), scroll)
+        return self._then(state, action, scroll, pictures), pictures[..., None]
+
+    def _sampled(self, scene: Scene, places: Places, last: Cells, keys: PRNGKeyArray, steps: int) -> Outputs:
+        """The passes end as soon as chance has added nothing to any world."""
+
+        def one_pass(carry: tuple[Array, Array, Hints, Outputs]) -> Any:
+            number, goes_on, hints, _ = carry
+            outputs = self.network(scene, places, hints)
+            its_keys = jax.vmap(lambda key: jax.random.fold_in(key, number))(keys)
+            pixel, happens = chance_change(jax.nn.softmax(outputs.logits, 0), last, hints, its_keys)
+            goes_on &= happens
+            return number + 1, goes_on, hints | pixel & goes_on[:, None, None], outputs
+
+        hints = jnp.zeros(last.shape, bool)
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.network, scene, places, hints))
+        first = jnp.int32(0), jnp.ones(len(keys), bool), hints, blank
+        return jax.lax.while_loop(lambda carry: (carry[0] < steps) & carry[1].any(), one_pass, first)[-1]
+
+    def _with_the_rest(self, scene: Scene, cells: Cells, done: Places) -> Cells:
+        """A new screen changes more cells than a pass holds. Those that are likely to change are drawn in turn."""
+
+        def without(odds: Array, places: Places) -> Array:
+            return put(odds, places, jnp.full(places.shape, -jnp.inf))
+
+        def one_pass(carry: tuple[Cells, Array]) -> tuple[Cells, Array]:
+            cells, odds = carry
+            places = self.network.likeliest(odds)
+            logits = self.network(scene, places, jnp.zeros((*places.shape, CELL**2), bool)).logits
+            new = jnp.where(
+                taken(odds, places)[..., None] > 0, jax.lax.argmax(logits, 0, jnp.int32), taken(cells, places)
+            )
+            return put(cells, places, new), without(odds, places)
+
+        return jax.lax.while_loop(lambda carry: (carry[1] > 0).any(), one_pass, (cells, without(scene.odds, done)))[0]
+
+    def loss(
+        self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, progress: Array | float = 1.0
+    ) -> Metrics:
+        context, scored = self.config.context_frames, self.config.scored_frames
+        draws = jax.vmap(lambda key: jax.random.uniform(key, (1 + scored, 4)), out_axes=2)(keys)
+        (is_cut, length, is_own, _), frame_draws = draws[0], draws[1:]
+        # A short context is the clip's beginning, so a game's first frames are learnt too.
+        missing = jnp.where(is_cut < CUT_SHARE, context - jnp.floor(context**length).astype(jnp.int32), 0)
+        times = jnp.arange(context + scored) - missing[:, None]
+        latents = taken(latents, jnp.maximum(times, 0))
+        actions = jnp.where(times[:, :-1, None, None] < 0, self.spec.action(), taken(actions, times[:, :-1]))
+        ramp = jnp.clip((progress - OWN_FROM) / (OWN_BY - OWN_FROM), 0, 1)
+        follows_own = is_own < ramp * self.config.own_output_share
+
+        def one_frame(family: Delta, memory: Memory, given: Any) -> tuple[Metrics, Memory]:
+            return family._scored(memory, *given, follows_own)
+
+        pictures = latents[:, context - 1 :, ..., 0].astype(jnp.uint8).swapaxes(0, 1)
+        given = actions[:, context - 1 :].swapaxes(0, 1), pictures[:-1], pictures[1:], frame_draws
+        return rollout_loss(
+            one_frame, self, self.begin(latents[:, :context], actions[:, : context - 1], keys, seq, 1), given
+        )
+
+    def _scored(
+        self,
+        memory: Memory,
+        action: Action,
+        before: Pictures,
+        after: Pictures,
+        draws: Array,
+        follows_own: Bool[Array, " worlds"],
+    ) -> tuple[Metrics, Memory]:
+        canvas, network = self.canvas, self.network
+        scene, scroll = network.scene(memory, action), canvas.scroll_between(before, after)
+        # Of a new screen, the same few cells would otherwise be chosen every time.
+        turn = jnp.arange(scene.odds.shape[1]) * draws[3][:, None] % 1
+        last, places = self._colours(scene), network.likeliest(jnp.minimum(scene.odds, turn))
+        real = canvas.cells(canvas.placed(after.astype(jnp.int32), field(scene.words, COLOUR), scroll))
+        wanted, has_changed = taken(real, places), (real != last).any(axis=-1)
+        changes = wanted != taken(last, places)
+        # Every cell is as likely as another to be hinted at, so a ball is as often as a paddle's edge.
+        weights = changes / jnp.maximum(changes.sum(axis=-1, keepdims=True), 1)
+        first, second = (one_of(weights, draws[1 + n]) & (draws[0] < HINTED_SHARES[n])[:, None, None] for n in (0, 1))
+        logits, scroll_logits = network(scene, places, first | second)
+
+        likelihoods = jax.nn.log_softmax(logits, 0)
+        pixels = -jnp.sum(likelihoods * (every_colour(len(logits)) == wanted), axis=(0, 2, 3))
+        gate = optax.sigmoid_binary_cross_entropy(scene.odds, has_changed).sum(axis=1)
+        camera = jnp.zeros(len(pixels))
+        for at, each in enumerate(scroll_logits):
+            moves = scroll[..., at] + canvas.reach[at]
+            camera += optax.softmax_cross_entropy_with_integer_labels(each, moves).sum(axis=1)
+        loss = 2 * (jnp.sqrt(1 + pixels / KNEE) - 1) + (gate + 10 * camera) / KNEE
+
+        # Its own faults are left in, so that it learns to mend them. Hints keep it near the recorded future.
+        own = drawn(jnp.exp(jax.lax.stop_gradient(likelihoods)))
+        pictures = canvas.seen(canvas.joined(put(real, places, choose(follows_own, own, wanted))), scroll)
+        missed = has_changed.sum(axis=1) - changes.any(axis=-1).sum(axis=1)
+        metrics = {"loss": loss, "pixels": pixels, "gate": gate, "camera": camera, "missed_cells": missed}
+        return jax.tree.map(jnp.mean, metrics), self._then(memory, action, scroll, pictures)
+
+    def _colours(self, scene: Scene) -> Cells:
+        return self.canvas.cells(field(scene.words, COLOUR))
+
+    def _then(
+        self, memory: Memory, action: Action, scroll: Int[Array, "worlds players 2"], pictures: Pictures
+    ) -> Memory:
+        return memory.then(action, scroll, pictures, self.canvas, self.network.oldest)
+
+
+@register("delta")
+@dataclasses.dataclass(frozen=True)
+class DeltaConfig(DeltaSettings):
+    __doc__ = DeltaSettings.__doc__
+
+    def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> Delta:
+        if not latent.is_picture:
+            raise UserError("This world model takes a picture's own pixels. Choose the codec palette.")
+        return Delta(self, spec, latent, rngs)

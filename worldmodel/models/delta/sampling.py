@@ -1,0 +1,55 @@
+"""From each pixel's own probabilities to a picture whose pixels agree."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from worldmodel.models.delta.network import Hints, every_colour
+
+Probabilities = Float[Array, "colours worlds chosen pixels"]
+Drawn = Int[Array, "worlds chosen pixels"]
+
+# Probabilities this near to 0 or 1 are taken for them. Thousands of pixels' rounding would add up to a speck.
+NEGLIGIBLE = 0.03
+LOWEST_THRESHOLD, BISECTIONS = 0.15, 5
+# The least probability of a change that may be drawn by chance.
+UNLIKELIEST = 0.05
+
+
+def drawn(probabilities: Probabilities) -> Drawn:
+    """Each colour gets about as many pixels as are expected of it, and those where it is likeliest.
+
+    Where a sprite's place is in doubt, each pixel's likeliest colour would keep only its middle, and it would wear
+    away within a second.
+    """
+    rounded = jnp.where(probabilities > 1 - NEGLIGIBLE, 1, probabilities * (probabilities > NEGLIGIBLE))
+    expected = rounded.sum(axis=(2, 3), keepdims=True)
+    threshold, step = jnp.full_like(expected, LOWEST_THRESHOLD), 0.5 - LOWEST_THRESHOLD
+    for _ in range(BISECTIONS):
+        step /= 2
+        threshold += step * (jnp.sum(probabilities > threshold + step, axis=(2, 3), keepdims=True) >= expected - 0.5)
+    return jax.lax.argmax(probabilities * (1 - threshold) / threshold, 0, jnp.int32)
+
+
+def chance_change(
+    probabilities: Probabilities, last: Drawn, hints: Hints, keys: PRNGKeyArray
+) -> tuple[Hints, Bool[Array, " worlds"]]:
+    """One pixel that the likeliest picture lacks, and whether it is to change after all.
+
+    A ball that may be served in four places is unlikely in each. Drawn pixel by pixel it would be speckle in all four,
+    so one pixel is drawn, and the next pass completes the thing around it.
+    """
+    colours = every_colour(len(probabilities))
+    doubt = jnp.max(probabilities * (colours != drawn(probabilities)) * (colours != last), axis=0)
+    doubt *= (doubt > UNLIKELIEST) & ~hints
+    chance, place = jax.vmap(lambda key: jax.random.uniform(key, (2,)), out_axes=1)(keys)
+    # The pixels of one thing stand or fall together, so a cell counts once.
+    return one_of(doubt**2, place), chance < doubt.max(axis=2).sum(axis=1)
+
+
+def one_of(weights: Float[Array, "worlds chosen pixels"], draws: Float[Array, " worlds"]) -> Hints:
+    """Marks a pixel, in proportion to its weight, by a uniform draw. If none has any weight, none is marked."""
+    flat = weights.reshape(len(weights), -1)
+    totals = jnp.cumsum(flat, axis=1)
+    place = jnp.argmax((totals >= draws[:, None] * totals[:, -1:]) & (flat > 0), axis=1)
+    return ((jnp.arange(flat.shape[1]) == place[:, None]) & (flat > 0)).reshape(weights.shape)

@@ -1,0 +1,1 @@
+"""`train auto`, which chooses a recipe from the recordings, the devices and the time."""

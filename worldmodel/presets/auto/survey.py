@@ -1,0 +1,133 @@
+"""What the recordings look like: their colours, their camera, and how much of them changes."""
+
+import dataclasses
+import math
+
+import jax
+import numpy as np
+
+from parallel.axis import Axis
+from worldmodel.codecs.palette import Histogram, Palette, count_colours
+from worldmodel.core.errors import UserError
+from worldmodel.data.clips import PIECE_STEPS, Clips
+from worldmodel.data.store import Episodes
+from worldmodel.data.summary import ENOUGH_FRAMES
+from worldmodel.evaluation.things import FAINT
+from worldmodel.models.delta.canvas import Canvas
+from worldmodel.models.delta.config import MAX_SCROLL
+from worldmodel.progress import say
+
+FEWEST_FRAMES, SHORTEST_EPISODE = 2000, 8
+# Pairs of frames are sampled up to this many pixels: 500 of Atari's.
+SAMPLED_PIXELS, MOST_PAIRS = 2**24, 512
+# The camera is sought in this many of them.
+SEARCHED_PAIRS = 48
+# Each further colour slows training, so only a lossless palette may be the larger.
+LOSSLESS_COLOURS, LOSSY_COLOURS = 64, 32
+# A frame scrolls if a move of the camera explains this share of the picture, and over half of what changed.
+SCROLLED_SHARE = 0.005
+# The changed cells are counted in a frame that is busier than this share of them.
+BUSY = 0.97
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    frames: int
+    episode: int
+    """The length of the episode that a middling frame is in."""
+    colours: int
+    palette: int
+    """How many a palette would keep."""
+    palette_psnr: float
+    """In dB, and infinite if it loses nothing."""
+    changing: float
+    """The share of the pixels that visibly change in a frame."""
+    canvas: Canvas
+    """With the camera's scrolling, if it has any."""
+    busy_cells: int
+    """How many cells change in a busy frame, in that palette and once the scrolling is taken out."""
+
+
+def require_learnable(store: Episodes) -> None:
+    lengths, spec = store.reader.lengths, store.spec
+    if (frames := sum(lengths)) < FEWEST_FRAMES:
+        raise UserError(
+            f"{store.path} has {frames:,} frames, which is too little to learn a game from. Record at least "
+            f"{FEWEST_FRAMES:,}, and for a good model {ENOUGH_FRAMES:,}: {ENOUGH_FRAMES / spec.fps / 60:.0f} minutes."
+        )
+    if (usual := _usual_length(lengths)) < SHORTEST_EPISODE:
+        raise UserError(
+            f"The episodes of {store.path} have about {usual} frames, which shows too little of how things move. "
+            f"Record unbroken play of {SHORTEST_EPISODE} frames or more. worldmodel inspect may tell what cuts it."
+        )
+    pieces = (
+        store.reader.read(episode, start, min(start + PIECE_STEPS // 8, length))["actions"]
+        for episode, length in enumerate(lengths)
+        for start in range(0, length - 1, PIECE_STEPS // 8)
+    )
+    first = next(pieces)
+    if (first == first[0]).all() and all((actions == first[0]).all() for actions in pieces):
+        raise UserError(
+            f"No control ever changes in {store.path}, so a model would ignore the player. Record play that uses "
+            f"them: {', '.join(spec.controls)}. If it did, check the log of the controls with worldmodel inspect."
+        )
+    if frames < ENOUGH_FRAMES:
+        say(f"warning: {frames:,} frames is enough for a trial. A good model needs {ENOUGH_FRAMES:,} or more.")
+
+
+def _usual_length(lengths: list[int]) -> int:
+    ordered = np.sort(lengths)
+    return int(ordered[np.searchsorted(np.cumsum(ordered), sum(lengths) / 2)])
+
+
+def survey(store: Episodes) -> Survey:
+    spec, lengths = store.spec, store.reader.lengths
+    histogram = count_colours(spec, Clips(store.reader, "frames", 1).first_steps)
+    size = max(2, len(histogram.colours)) if len(histogram.colours) <= LOSSLESS_COLOURS else LOSSY_COLOURS
+    codec, clips = Palette(spec, colours := histogram.palette(size)), Clips(store.reader, "frames", 2)
+    # At random, since even spacing can fall in step with the episodes.
+    count = min(MOST_PAIRS, SEARCHED_PAIRS + SAMPLED_PIXELS // math.prod(spec.frame_shape[:3]))
+    pairs = clips.at(np.random.default_rng(0).integers(len(clips), size=count))["frames"]
+    changing = np.mean([(np.ptp(pair, axis=0) > FAINT).any(axis=-1).mean() for pair in pairs])
+    if not changing:
+        raise UserError(f"Nothing moves in {store.path}. Open the contact sheet that worldmodel inspect draws of it.")
+    encode = jax.jit(jax.vmap(lambda frame: codec.encode(frame, Axis())[..., 0].astype(np.uint8)))
+    before, after = np.stack([encode(pair) for pair in pairs], axis=1)
+    canvas = _camera(before, after)
+    busy = np.quantile(_changed_cells(canvas, before, after), BUSY)
+    psnr = _psnr(histogram, pairs[:SEARCHED_PAIRS, 0], colours[before[:SEARCHED_PAIRS]], size)
+    return Survey(
+        sum(lengths), _usual_length(lengths), len(histogram.colours), size, psnr, float(changing), canvas, round(busy)
+    )
+
+
+def _psnr(histogram: Histogram, real: np.ndarray, drawn: np.ndarray, size: int) -> float:
+    error = np.mean([np.square(one.astype(np.float32) - other).mean() for one, other in zip(real, drawn, strict=True)])
+    return math.inf if len(histogram.colours) <= size else 10 * math.log10(255**2 / max(error, 1e-3))
+
+
+def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
+    """How far it scrolls, and which rows don't. It looks at the frames that change the most."""
+    shape, changed = before.shape[1:], (before != after).sum(axis=(1, 2, 3))
+    busiest = np.argsort(-changed, kind="stable")[: max(SEARCHED_PAIRS, len(before) // 4)]
+    before, after = (each[busiest[:: len(busiest) // SEARCHED_PAIRS]] for each in (before, after))
+    widest = Canvas(shape, (MAX_SCROLL, MAX_SCROLL))
+    scrolls = np.asarray(jax.jit(widest.scroll_between)(before, after))
+    moved = np.asarray(jax.jit(widest.scrolled)(before, scrolls))
+    # For each view and row, how many pixels are wrong if it stays, and if it scrolls.
+    staying, scrolling = ((each != after).sum(axis=-1).reshape(-1, shape[1]) for each in (before, moved))
+    gains = np.maximum(staying - scrolling, 0).sum(axis=1)
+    has_scrolled = (gains > staying.sum(axis=1) / 2) & (gains > SCROLLED_SHARE * math.prod(shape[1:]))
+    if has_scrolled.sum() < max(3, len(has_scrolled) // 8):
+        return Canvas(shape)
+    # A few are chance, or a cut between two screens.
+    reach = np.quantile(np.abs(scrolls.reshape(-1, 2)[has_scrolled]), 0.95, axis=0, method="lower")
+    harm = (scrolling - staying)[has_scrolled].sum(axis=0)
+    top, bottom = (int(np.argmax(np.cumsum([0, *rows[: shape[1] // 3]]))) for rows in (harm, harm[::-1]))
+    return Canvas(shape, (int(reach[0]), int(reach[1])), (top, bottom))
+
+
+@jax.jit(static_argnums=0)
+def _changed_cells(canvas: Canvas, before: jax.Array, after: jax.Array) -> jax.Array:
+    last = canvas.spread(before)
+    return canvas.cells(canvas.placed(after, last, canvas.scroll_between(before, after)) != last).any(-1).sum(-1)
