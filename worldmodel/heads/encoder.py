@@ -10,10 +10,13 @@ from jaxtyping import Array, Float
 
 from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Action, Actions, Latent, Latents
+from worldmodel.layers.convolution import fold
 from worldmodel.layers.dense import Dense
 
 # Things change little from frame to frame, and their speed is in that change.
 CHANGE_GAIN = 4.0
+# A place for each of a picture's pixels would take millions of weights.
+PICTURE_PATCH = 8
 
 
 class Transition(NamedTuple):
@@ -36,17 +39,24 @@ class Transition(NamedTuple):
 
 class TransitionEncoder(nnx.Module):
     def __init__(self, latent: LatentShape, width: int, rngs: nnx.Rngs) -> None:
-        players, *grid, depth = latent.shape
-        self.levels = latent.levels
-        self.enter = Dense(2 * depth * max(1, latent.levels), width, rngs)
+        self.latent, players = latent, latent.shape[0]
+        *grid, depth = jax.eval_shape(self._numbers, jax.ShapeDtypeStruct(latent.shape[1:], latent.dtype)).shape
+        self.enter = Dense(2 * depth, width, rngs)
         self.places = nnx.Param(0.5 * jax.random.normal(rngs.params(), (players, math.prod(grid), width)))
         self.mix, self.leave = Dense(width, width, rngs), Dense(width, width, rngs)
 
     def __call__(self, recent: Transition) -> Float[Array, "worlds players width"]:
-        before, last = (jax.nn.one_hot(each, self.levels) if self.levels else each for each in recent[:2])
+        before, last = map(self._numbers, recent[:2])
         places = self.places[...]
-        parts = last, (last - before) * (1 if self.levels else CHANGE_GAIN)
+        parts = last, (last - before) * (1 if self.latent.levels else CHANGE_GAIN)
         cells = jnp.concatenate([part.reshape(len(last), *places.shape[:2], -1) for part in parts], axis=-1)
         features = self.mix(jax.nn.silu(self.enter(cells) + places))
         # A mean would drown a small thing in all the cells that lack it.
         return jax.nn.silu(self.leave(jax.nn.silu(features.max(axis=2))))
+
+    def _numbers(self, latents: Array) -> Array:
+        if self.latent.is_picture:
+            bits = latents.astype(jnp.int32) >> jnp.arange((self.latent.levels - 1).bit_length()) & 1
+            return fold(bits.astype(jnp.float32), PICTURE_PATCH)
+        levels = self.latent.levels
+        return jax.nn.one_hot(latents, levels).reshape(*latents.shape[:-1], -1) if levels else latents

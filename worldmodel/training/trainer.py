@@ -21,6 +21,7 @@ from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model, model_in
+from worldmodel.games.runs import PIECE
 from worldmodel.progress import say
 from worldmodel.training import folder
 from worldmodel.training.latents import encode_store
@@ -246,8 +247,9 @@ def _renamed(weights: Arrays, old: str, new: str) -> Arrays:
 
 
 def _starts(store: Episodes) -> np.ndarray:
-    """The opening frames with the most to look at."""
-    episodes = range(0, len(store), len(store) // 64 + 1)
-    openings = np.concatenate([store.reader.read(episode, 0, 1)["frames"] for episode in episodes])
+    """The opening frames with the most to look at, and of a game's own beginnings if the store tells them."""
+    firsts = [episode for episode, notes in enumerate(store.reader.notes) if PIECE not in notes] or range(len(store))
+    frames = [store.reader.read(episode, 0, 1)["frames"][0] for episode in firsts[:: len(firsts) // 64 + 1]]
+    openings = np.stack([*{frame.tobytes(): frame for frame in frames}.values()])
     edges = np.abs(np.diff(openings.astype(np.int16), axis=3)).mean(axis=(1, 2, 3, 4))
     return openings[np.argsort(-edges, kind="stable")[:STARTS]]

@@ -24,9 +24,9 @@ def drawn(probabilities: Probabilities) -> Drawn:
     """
     rounded = jnp.where(probabilities > 1 - NEGLIGIBLE, 1, probabilities * (probabilities > NEGLIGIBLE))
     expected = rounded.sum(axis=(2, 3), keepdims=True)
-    threshold, step = jnp.full_like(expected, LOWEST_THRESHOLD), 0.5 - LOWEST_THRESHOLD
-    for _ in range(BISECTIONS):
-        step /= 2
+    threshold, least_step = jnp.full_like(expected, LOWEST_THRESHOLD), (0.5 - LOWEST_THRESHOLD) / (2**BISECTIONS - 1)
+    for power in reversed(range(BISECTIONS)):
+        step = least_step * 2**power
         threshold += step * (jnp.sum(probabilities > threshold + step, axis=(2, 3), keepdims=True) >= expected - 0.5)
     return jax.lax.argmax(probabilities * (1 - threshold) / threshold, 0, jnp.int32)
 

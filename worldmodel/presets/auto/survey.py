@@ -112,7 +112,10 @@ def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
     busiest = np.argsort(-changed, kind="stable")[: max(SEARCHED_PAIRS, len(before) // 4)]
     before, after = (each[busiest[:: len(busiest) // SEARCHED_PAIRS]] for each in (before, after))
     widest = Canvas(shape, (MAX_SCROLL, MAX_SCROLL))
-    scrolls = np.asarray(jax.jit(widest.scroll_between)(before, after))
+    # A HUD full of detail would outvote a sparse scene, so the search leaves out edge rows that seldom change.
+    is_quiet = (before != after).any(axis=-1).mean(axis=(0, 1)) < 1 / 4
+    quiet = _bands(np.where(is_quiet, 1, -len(is_quiet)))
+    scrolls = np.asarray(jax.jit(dataclasses.replace(widest, hud=quiet).scroll_between)(before, after))
     moved = np.asarray(jax.jit(widest.scrolled)(before, scrolls))
     # For each view and row, how many pixels are wrong if it stays, and if it scrolls.
     staying, scrolling = ((each != after).sum(axis=-1).reshape(-1, shape[1]) for each in (before, moved))
@@ -122,9 +125,13 @@ def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
         return Canvas(shape)
     # A few are chance, or a cut between two screens.
     reach = np.quantile(np.abs(scrolls.reshape(-1, 2)[has_scrolled]), 0.95, axis=0, method="lower")
-    harm = (scrolling - staying)[has_scrolled].sum(axis=0)
-    top, bottom = (int(np.argmax(np.cumsum([0, *rows[: shape[1] // 3]]))) for rows in (harm, harm[::-1]))
-    return Canvas(shape, (int(reach[0]), int(reach[1])), (top, bottom))
+    return Canvas(shape, (int(reach[0]), int(reach[1])), _bands((scrolling - staying)[has_scrolled].sum(axis=0)))
+
+
+def _bands(worth: np.ndarray) -> tuple[int, int]:
+    """The rows at the top and at the bottom that are worth the most together, up to a third of them each."""
+    top, bottom = (int(np.argmax(np.cumsum([0, *rows[: len(rows) // 3]]))) for rows in (worth, worth[::-1]))
+    return top, bottom
 
 
 @jax.jit(static_argnums=0)
