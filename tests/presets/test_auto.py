@@ -114,7 +114,7 @@ def test_what_cannot_be_learnt_is_refused_before_any_training(tmp_path, episodes
 
 def test_minutes_and_steps_each_have_their_own_presets(tmp_path):
     for preset, given in (("auto", {"steps": 5}), ("tiny", {"minutes": 5}), ("auto", {})):
-        with pytest.raises(wm.UserError, match="Leave out steps|minutes is for|--data"):
+        with pytest.raises(wm.UserError, match=r"Leave out steps|minutes is for|--data"):
             wm.train(preset, out=tmp_path, **given)
 
 

@@ -18,8 +18,8 @@ from worldmodel.training.preset import Preset, Screen
 USUAL_FLOPS = 4e14
 # More than this many FLOPs for each frame would go into learning the recordings by heart.
 MOST_FLOPS_A_FRAME = 4e11
-# A palette serves if it is this faithful, in dB, and if no more than so many cells, or such a share of them, change.
-LEAST_PSNR, MOST_CELLS, MOST_CELL_SHARE = 35, 160, 0.4
+# A palette serves if it is this faithful, in dB, and if no more than so many cells change.
+LEAST_PSNR, MOST_CELLS = 27, 160
 CODEC_SHARE = 0.2
 RARE_SHARE = 0.25
 # About what a stage's steps come to. The first few are timed, and then it takes as many as fit.
@@ -59,7 +59,9 @@ def choose(spec: Spec, found: Survey, flops: float, devices: int) -> Choice:
     reasons = [f"The recordings have {found.frames:,} frames and {found.colours:,} colours. {_camera(found)}"]
     if found.palette_psnr < LEAST_PSNR:
         why = f"A palette of {found.palette} colours would keep only {found.palette_psnr:.0f} dB"
-    elif found.busy_cells > min(MOST_CELLS, max(MOST_CELL_SHARE * cells, 16)):
+    elif found.changing > STILL_SHARE:
+        why = "Too much changes for a model that redraws only the changes"
+    elif found.busy_cells > MOST_CELLS:
         why = f"A busy frame changes {found.busy_cells:,} of its {cells:,} cells"
     else:
         why = None
@@ -90,6 +92,7 @@ def _for_pixel_art(found: Survey, scale: Scale) -> tuple[Preset, str]:
     scored = max(2, clip // 5)
     # The rest go to cells that might have changed, which the network must learn to leave alone.
     cells = 8 * math.ceil((1.1 * found.busy_cells + scale.grown(8, 1 / 4, least=8)) / 8)
+    cells = min(cells, math.prod(found.canvas.grid))
     dynamics = DeltaConfig(
         sizes["layers"],
         sizes["width"],
@@ -106,7 +109,7 @@ def _for_pixel_art(found: Survey, scale: Scale) -> tuple[Preset, str]:
     preset = Preset(PaletteConfig(found.palette), Schedule(), dynamics, scale.schedule(8, 8e-3), rare_share=RARE_SHARE)
     loss = "loses nothing" if math.isinf(found.palette_psnr) else f"keeps {found.palette_psnr:.0f} dB"
     return preset, (
-        f"A palette of {found.palette} colours {loss}, and a busy frame changes only {found.busy_cells} of its "
+        f"A palette of {found.palette} colours {loss}, and a busy frame changes {found.busy_cells} of its "
         f"{math.prod(found.canvas.grid):,} cells. So the codec is palette, and the family delta, which redraws {cells}."
     )
 

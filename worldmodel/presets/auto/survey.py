@@ -4,7 +4,9 @@ import dataclasses
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from parallel.axis import Axis
 from worldmodel.codecs.palette import Histogram, Palette, count_colours
@@ -20,8 +22,8 @@ from worldmodel.progress import say
 FEWEST_FRAMES, SHORTEST_EPISODE = 2000, 8
 # Pairs of frames are sampled up to this many pixels: 500 of Atari's.
 SAMPLED_PIXELS, MOST_PAIRS = 2**24, 512
-# The camera is sought in this many of them.
-SEARCHED_PAIRS = 48
+# The camera is sought in about a fifth of those pixels.
+FEWEST_PAIRS, SEARCHED_PIXELS = 32, 3_000_000
 # Each further colour slows training, so only a lossless palette may be the larger.
 LOSSLESS_COLOURS, LOSSY_COLOURS = 64, 32
 # A frame scrolls if a move of the camera explains this share of the picture, and over half of what changed.
@@ -41,7 +43,7 @@ class Survey:
     palette_psnr: float
     """In dB, and infinite if it loses nothing."""
     changing: float
-    """The share of the pixels that visibly change in a frame."""
+    """The share of the pixels that visibly change in a frame, once any scrolling is taken out."""
     canvas: Canvas
     """With the camera's scrolling, if it has any."""
     busy_cells: int
@@ -86,16 +88,16 @@ def survey(store: Episodes) -> Survey:
     size = max(2, len(histogram.colours)) if len(histogram.colours) <= LOSSLESS_COLOURS else LOSSY_COLOURS
     codec, clips = Palette(spec, colours := histogram.palette(size)), Clips(store.reader, "frames", 2)
     # At random, since even spacing can fall in step with the episodes.
-    count = min(MOST_PAIRS, SEARCHED_PAIRS + SAMPLED_PIXELS // math.prod(spec.frame_shape[:3]))
+    count = min(MOST_PAIRS, FEWEST_PAIRS + SAMPLED_PIXELS // math.prod(spec.frame_shape[:3]))
     pairs = clips.at(np.random.default_rng(0).integers(len(clips), size=count))["frames"]
-    changing = np.mean([(np.ptp(pair, axis=0) > FAINT).any(axis=-1).mean() for pair in pairs])
-    if not changing:
+    if (pairs[:, 0] == pairs[:, 1]).all():
         raise UserError(f"Nothing moves in {store.path}. Open the contact sheet that worldmodel inspect draws of it.")
     encode = jax.jit(jax.vmap(lambda frame: codec.encode(frame, Axis())[..., 0].astype(np.uint8)))
     before, after = np.stack([encode(pair) for pair in pairs], axis=1)
     canvas = _camera(before, after)
-    busy = np.quantile(_changed_cells(canvas, before, after), BUSY)
-    psnr = _psnr(histogram, pairs[:SEARCHED_PAIRS, 0], colours[before[:SEARCHED_PAIRS]], size)
+    cells, pixels = np.transpose([_changes(canvas, *each) for each in zip(before, after, pairs, strict=True)])
+    busy, changing = np.quantile(cells, BUSY), pixels.mean()
+    psnr = _psnr(histogram, pairs[:FEWEST_PAIRS, 0], colours[before[:FEWEST_PAIRS]], size)
     return Survey(
         sum(lengths), _usual_length(lengths), len(histogram.colours), size, psnr, float(changing), canvas, round(busy)
     )
@@ -107,10 +109,12 @@ def _psnr(histogram: Histogram, real: np.ndarray, drawn: np.ndarray, size: int) 
 
 
 def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
-    """How far it scrolls, and which rows don't. It looks at the frames that change the most."""
-    shape, changed = before.shape[1:], (before != after).sum(axis=(1, 2, 3))
-    busiest = np.argsort(-changed, kind="stable")[: max(SEARCHED_PAIRS, len(before) // 4)]
-    before, after = (each[busiest[:: len(busiest) // SEARCHED_PAIRS]] for each in (before, after))
+    """How far it scrolls, and which rows don't."""
+    shape = before.shape[1:]
+    busy = np.flatnonzero((before != after).mean(axis=(1, 2, 3)) > SCROLLED_SHARE)
+    if not len(busy := busy[: max(FEWEST_PAIRS, SEARCHED_PIXELS // math.prod(shape))]):
+        return Canvas(shape)
+    before, after = before[busy], after[busy]
     widest = Canvas(shape, (MAX_SCROLL, MAX_SCROLL))
     # A HUD full of detail would outvote a sparse scene, so the search leaves out edge rows that seldom change.
     is_quiet = (before != after).any(axis=-1).mean(axis=(0, 1)) < 1 / 4
@@ -121,11 +125,13 @@ def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
     staying, scrolling = ((each != after).sum(axis=-1).reshape(-1, shape[1]) for each in (before, moved))
     gains = np.maximum(staying - scrolling, 0).sum(axis=1)
     has_scrolled = (gains > staying.sum(axis=1) / 2) & (gains > SCROLLED_SHARE * math.prod(shape[1:]))
-    if has_scrolled.sum() < max(3, len(has_scrolled) // 8):
+    if has_scrolled.sum() < max(3, len(has_scrolled) // 16):
         return Canvas(shape)
     # A few are chance, or a cut between two screens.
     reach = np.quantile(np.abs(scrolls.reshape(-1, 2)[has_scrolled]), 0.95, axis=0, method="lower")
-    return Canvas(shape, (int(reach[0]), int(reach[1])), _bands((scrolling - staying)[has_scrolled].sum(axis=0)))
+    # The rows that come into view are wrong either way. A HUD's are far better off staying.
+    hud = _bands((scrolling - 4 * staying)[has_scrolled].sum(axis=0))
+    return Canvas(shape, (int(reach[0]), int(reach[1])), hud)
 
 
 def _bands(worth: np.ndarray) -> tuple[int, int]:
@@ -135,6 +141,10 @@ def _bands(worth: np.ndarray) -> tuple[int, int]:
 
 
 @jax.jit(static_argnums=0)
-def _changed_cells(canvas: Canvas, before: jax.Array, after: jax.Array) -> jax.Array:
-    last = canvas.spread(before)
-    return canvas.cells(canvas.placed(after, last, canvas.scroll_between(before, after)) != last).any(-1).sum(-1)
+def _changes(canvas: Canvas, before: Array, after: Array, pair: Array) -> tuple[Array, Array]:
+    """Of one pair of frames, how many cells change in the palette, and the share of the pixels that visibly do."""
+    last, scroll = canvas.spread(before[None]), canvas.scroll_between(before[None], after[None])
+    cells = canvas.cells(canvas.placed(after[None], last, scroll) != last).any(axis=-1).sum()
+    first, second = jnp.moveaxis(pair.astype(jnp.int16), -1, 1)
+    moved = canvas.scrolled(first, scroll.repeat(len(first), axis=0))
+    return cells, (jnp.abs(second - moved) > FAINT).any(axis=0).mean()
