@@ -12,21 +12,24 @@ MAX_SEARCHED_STEPS = 2**18
 # Changes are noted on a grid with at most this many places along a side.
 PLACES = 32
 # An event is a change at a place where, as at its neighbours, nothing has changed for this many frames.
-QUIET_FRAMES = 3
+QUIET_FRAMES = 2
+# Added to each place's changes, or a single glitch would weigh as much as all of a score's events.
+FEW_CHANGES = 20
 # Of a latent of numbers, whose spread is 1.
 LEAST_CHANGE = 0.5
 
 
 def rare_events(latents: Reader) -> Events:
-    """The fewer events a place has, the more each of them weighs."""
+    """An event weighs the more, the less often its place changes at all. So a thing that only sets off counts little."""
     pieces = [
         (sequence, start, min(start + PIECE_STEPS + QUIET_FRAMES + 1, length))
         for sequence, length in enumerate(latents.lengths)
         for start in range(0, length - QUIET_FRAMES - 1, PIECE_STEPS)
     ]
-    found = [np.zeros((0, 3), np.int64)]
+    found, counts = [np.zeros((0, 3), np.int64)], np.zeros(1)
     for sequence, start, stop in pieces[:: math.ceil(sum(latents.lengths) / MAX_SEARCHED_STEPS)]:
         changes = _changes(latents, sequence, start, stop)
+        counts = counts + changes.sum(axis=0).ravel()
         nearby = scipy.ndimage.maximum_filter(changes, (1, 1, 3, 3))
         was_busy = np.any([nearby[ago : ago - QUIET_FRAMES] for ago in range(QUIET_FRAMES)], axis=0)
         steps, places = np.nonzero((changes[QUIET_FRAMES:] & ~was_busy).reshape(len(was_busy), -1))
@@ -35,7 +38,7 @@ def rare_events(latents: Reader) -> Events:
     moments, which = np.unique(onsets[:, :2], axis=0, return_inverse=True)
     # A new screen is one event, and not one for each of its places.
     weights = np.zeros(len(moments))
-    np.maximum.at(weights, which.ravel(), np.bincount(onsets[:, 2])[onsets[:, 2]] ** -0.5)
+    np.maximum.at(weights, which.ravel(), 1 / (counts[onsets[:, 2]] + FEW_CHANGES))
     return Events(moments[:, 0], moments[:, 1], weights)
 
 

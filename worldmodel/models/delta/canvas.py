@@ -55,13 +55,13 @@ class Canvas:
         return self.shape[0], *(math.ceil((side + 2 * margin) / CELL) for side, margin in sides)
 
     def spread(self, pictures: Pictures) -> Sheet:
-        """Beyond the picture its edges repeat, which is what a floor or a sky goes on to do."""
+        """The margins repeat the strips at the edges, as a floor or a texture goes on to do."""
         (down, across), (_, rows, columns) = self.margin, self.grid
         if down:
             top, scene, bottom = self._bands(pictures)
-            pictures = jnp.concatenate([top, _padded(scene, (down, down), (0, 0)), bottom], axis=2)
-        height, width = pictures.shape[2:]
-        return _padded(pictures, (0, rows * CELL - height), (across, columns * CELL - width - across))
+            pictures = jnp.concatenate([top, _continued(scene, self.reach[0], down, 2), bottom], axis=2)
+        pictures = _continued(pictures, self.reach[1], across, 3) if across else pictures
+        return _padded(pictures, (0, rows * CELL - pictures.shape[2]), (0, columns * CELL - pictures.shape[3]))
 
     def seen(self, sheet: Sheet, scroll: Scroll) -> Pictures:
         """What each camera shows once it has moved."""
@@ -116,11 +116,17 @@ class Canvas:
         return scroll + jnp.array([self.hud[0] + self.margin[0], self.margin[1]], jnp.int32)
 
 
+def _continued(pictures: Array, period: int, margin: int, axis: int) -> Array:
+    side, beyond = pictures.shape[axis], np.arange(margin) % period
+    before, after = (period - 1 - beyond[::-1]) % side, (side - period + beyond) % side
+    return jnp.concatenate([jnp.take(pictures, before, axis), pictures, jnp.take(pictures, after, axis)], axis)
+
+
 def _padded(pictures: Array, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
     return jnp.pad(pictures, ((0, 0), (0, 0), rows, columns), mode="edge")
 
 
-def taken(cells: Array, places: Int[Array, "worlds chosen"]) -> Array:
+def taken(cells: Array, places: Int[Array, "worlds *chosen"]) -> Array:
     return jax.vmap(lambda own, at: own[at])(cells, places)
 
 

@@ -40,14 +40,20 @@ class Delta(Family):
         self.network = Network(config, spec, self.canvas, latent.levels, rngs)
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> Memory:
-        pictures = latents[..., 0].astype(jnp.uint8).swapaxes(0, 1)
+        times = jnp.broadcast_to(jnp.arange(latents.shape[1]), latents.shape[:2])
+        return self._remembered(latents[..., 0].astype(jnp.uint8), times, actions)
 
-        def follow(memory: Memory, given: tuple[Action, Pictures, Pictures]) -> tuple[Memory, None]:
-            action, before, after = given
-            return self._then(memory, action, self.canvas.scroll_between(before, after), after), None
+    def _remembered(self, clips: Array, times: Int[Array, "worlds time"], actions: Actions) -> Memory:
+        """After the frames at those `times` of each clip."""
 
-        first = Memory.at_rest(pictures[0], self.spec.action(), self.network.oldest)
-        return jax.lax.scan(follow, first, (actions.swapaxes(0, 1), pictures[:-1], pictures[1:]))[0]
+        def follow(carry: tuple[Memory, Pictures], given: tuple[Action, Array]) -> tuple[Any, None]:
+            (memory, before), (action, time) = carry, given
+            after = taken(clips, time)
+            return (self._then(memory, action, self.canvas.scroll_between(before, after), after), after), None
+
+        first = taken(clips, times[:, 0])
+        start = Memory.at_rest(first, self.spec.action(), self.network.oldest), first
+        return jax.lax.scan(follow, start, (actions.swapaxes(0, 1), times[:, 1:].T))[0][0]
 
     def advance(self, state: Memory, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[Memory, Latent]:
         scene = self.network.scene(state, action)
@@ -103,19 +109,18 @@ class Delta(Family):
         # A short context is the clip's beginning, so a game's first frames are learnt too.
         missing = jnp.where(is_cut < CUT_SHARE, context - jnp.floor(context**length).astype(jnp.int32), 0)
         times = jnp.arange(context + scored) - missing[:, None]
-        latents = taken(latents, jnp.maximum(times, 0))
         actions = jnp.where(times[:, :-1, None, None] < 0, self.spec.action(), taken(actions, times[:, :-1]))
+        clips, times = latents[..., 0].astype(jnp.uint8), jnp.maximum(times, 0)
         ramp = jnp.clip((progress - OWN_FROM) / (OWN_BY - OWN_FROM), 0, 1)
         follows_own = is_own < ramp * self.config.own_output_share
 
         def one_frame(family: Delta, memory: Memory, given: Any) -> tuple[Metrics, Memory]:
-            return family._scored(memory, *given, follows_own)
+            action, before, after, draws = given
+            return family._scored(memory, action, taken(clips, before), taken(clips, after), draws, follows_own)
 
-        pictures = latents[:, context - 1 :, ..., 0].astype(jnp.uint8).swapaxes(0, 1)
-        given = actions[:, context - 1 :].swapaxes(0, 1), pictures[:-1], pictures[1:], frame_draws
-        return rollout_loss(
-            one_frame, self, self.begin(latents[:, :context], actions[:, : context - 1], keys, seq, 1), given
-        )
+        memory = self._remembered(clips, times[:, :context], actions[:, : context - 1])
+        given = actions[:, context - 1 :].swapaxes(0, 1), times[:, context - 1 : -1].T, times[:, context:].T
+        return rollout_loss(one_frame, self, memory, (*given, frame_draws))
 
     def _scored(
         self,
