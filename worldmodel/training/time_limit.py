@@ -9,10 +9,10 @@ from worldmodel.files import read_header, write_header
 from worldmodel.training.folder import FORMAT_VERSION
 
 HEADER = "time.json"
-# Steps are timed from the end of this many, since the first also fill queues and caches.
-WARM_STEPS = 3
-# A stage takes at least this many, however late it begins.
-FEWEST_STEPS = 10
+# Steps are timed from the end of so many, since the first also fill queues, and the first estimate comes after so many.
+WARM_STEPS, FIRST_ESTIMATE = 3, 8
+# A stage takes at least this many, however late it begins. The hosts hear of an estimate two steps after it is made.
+FEWEST_STEPS = FIRST_ESTIMATE + 2
 # The last checkpoint, its scores and its pictures.
 ENDING_SECONDS = 5
 
@@ -54,6 +54,6 @@ class Pace:
         now, self._taken = time.monotonic(), self._taken + 1
         if self._taken <= WARM_STEPS:
             self._timed_from = now
-        if self._taken < FEWEST_STEPS - 1:
+        if self._taken < FIRST_ESTIMATE:
             return None
         return max(1, int((self._deadline - now) * (self._taken - WARM_STEPS) / (now - self._timed_from)))

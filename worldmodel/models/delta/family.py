@@ -19,7 +19,7 @@ from worldmodel.core.spec import Spec
 from worldmodel.models.delta.canvas import CELL, Canvas, Cells, Pictures, put, taken
 from worldmodel.models.delta.config import DeltaSettings
 from worldmodel.models.delta.memory import COLOUR, Memory, field
-from worldmodel.models.delta.network import Hints, Network, Outputs, Places, Scene, every_colour
+from worldmodel.models.delta.network import Hints, Network, Places, Scene, every_colour
 from worldmodel.models.delta.sampling import chance_change, drawn, one_of
 from worldmodel.models.rollout import rollout_loss
 
@@ -58,29 +58,33 @@ class Delta(Family):
     def advance(self, state: Memory, action: Action, keys: PRNGKeyArray, seq: Seq, steps: int) -> tuple[Memory, Latent]:
         scene = self.network.scene(state, action)
         cells, places = self._colours(scene), self.network.likeliest(scene.odds)
-        outputs = self._sampled(scene, places, taken(cells, places), keys, steps)
-        cells = self._with_the_rest(scene, put(cells, places, drawn(jax.nn.softmax(outputs.logits, 0))), places)
+        new, scroll_logits = self._sampled(scene, places, taken(cells, places), keys, steps)
+        cells = self._with_the_rest(scene, put(cells, places, new), places)
         scroll = jnp.zeros_like(state.scrolls[:, 0])
-        if outputs.scroll:
-            moves = jnp.stack([jnp.argmax(logits, axis=-1) for logits in outputs.scroll], axis=-1)
+        if scroll_logits:
+            moves = jnp.stack([jnp.argmax(logits, axis=-1) for logits in scroll_logits], axis=-1)
             scroll = (moves - jnp.array(self.canvas.reach)).astype(jnp.int32)
         pictures = self.canvas.seen(self.canvas.joined(cells), scroll)
         return self._then(state, action, scroll, pictures), pictures[..., None]
 
-    def _sampled(self, scene: Scene, places: Places, last: Cells, keys: PRNGKeyArray, steps: int) -> Outputs:
-        """The passes end as soon as chance has added nothing to any world."""
+    def _sampled(
+        self, scene: Scene, places: Places, last: Cells, keys: PRNGKeyArray, steps: int
+    ) -> tuple[Cells, list[Array]]:
+        """The chosen cells, and the camera's logits. The passes end as soon as chance adds nothing to any world."""
 
-        def one_pass(carry: tuple[Array, Array, Hints, Outputs]) -> Any:
+        def one_pass(carry: tuple[Array, Array, Hints, Any]) -> Any:
             number, goes_on, hints, _ = carry
-            outputs = self.network(scene, places, hints)
+            logits, scroll_logits = self.network(scene, places, hints)
+            probabilities = jax.nn.softmax(logits, 0)
+            new = drawn(probabilities, (taken(scene.odds, places) > 0) | hints.any(axis=-1))
             its_keys = jax.vmap(lambda key: jax.random.fold_in(key, number))(keys)
-            pixel, happens = chance_change(jax.nn.softmax(outputs.logits, 0), last, hints, its_keys)
+            pixel, happens = chance_change(probabilities, new, last, hints, its_keys)
             goes_on &= happens
-            return number + 1, goes_on, hints | pixel & goes_on[:, None, None], outputs
+            return number + 1, goes_on, hints | pixel & goes_on[:, None, None], (new, scroll_logits)
 
         hints = jnp.zeros(last.shape, bool)
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.network, scene, places, hints))
-        first = jnp.int32(0), jnp.ones(len(keys), bool), hints, blank
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.network, scene, places, hints).scroll)
+        first = jnp.int32(0), jnp.ones(len(keys), bool), hints, (last, blank)
         return jax.lax.while_loop(lambda carry: (carry[0] < steps) & carry[1].any(), one_pass, first)[-1]
 
     def _with_the_rest(self, scene: Scene, cells: Cells, done: Places) -> Cells:
@@ -154,7 +158,7 @@ class Delta(Family):
         loss = 2 * (jnp.sqrt(1 + pixels / KNEE) - 1) + (gate + 10 * camera) / KNEE
 
         # Its own faults are left in, so that it learns to mend them. Hints keep it near the recorded future.
-        own = drawn(jnp.exp(jax.lax.stop_gradient(likelihoods)))
+        own = drawn(jnp.exp(jax.lax.stop_gradient(likelihoods)), taken(scene.odds, places) > 0)
         pictures = canvas.seen(canvas.joined(put(real, places, choose(follows_own, own, wanted))), scroll)
         missed = has_changed.sum(axis=1) - changes.any(axis=-1).sum(axis=1)
         metrics = {"loss": loss, "pixels": pixels, "gate": gate, "camera": camera, "missed_cells": missed}

@@ -10,18 +10,19 @@ Probabilities = Float[Array, "colours worlds chosen pixels"]
 Drawn = Int[Array, "worlds chosen pixels"]
 
 # Probabilities this near to 0 or 1 are taken for them. Thousands of pixels' rounding would add up to a speck.
-NEGLIGIBLE = 0.03
+NEGLIGIBLE = 0.05
 LOWEST_THRESHOLD, BISECTIONS = 0.15, 5
 # The least probability of a change that may be drawn by chance.
 UNLIKELIEST = 0.05
 
 
-def drawn(probabilities: Probabilities) -> Drawn:
+def drawn(probabilities: Probabilities, is_busy: Bool[Array, "worlds chosen"]) -> Drawn:
     """Each colour gets about as many pixels as are expected of it, and those where it is likeliest.
 
     Where a sprite's place is in doubt, each pixel's likeliest colour would keep only its middle, and it would wear
-    away within a second.
+    away within a second. That holds only in cells that are busy, or a doubt about a resting one would be flicker.
     """
+    probabilities = jnp.where(is_busy[..., None], probabilities, probabilities == probabilities.max(axis=0))
     rounded = jnp.where(probabilities > 1 - NEGLIGIBLE, 1, probabilities * (probabilities > NEGLIGIBLE))
     expected = rounded.sum(axis=(2, 3), keepdims=True)
     threshold, least_step = jnp.full_like(expected, LOWEST_THRESHOLD), (0.5 - LOWEST_THRESHOLD) / (2**BISECTIONS - 1)
@@ -32,7 +33,7 @@ def drawn(probabilities: Probabilities) -> Drawn:
 
 
 def chance_change(
-    probabilities: Probabilities, last: Drawn, hints: Hints, keys: PRNGKeyArray
+    probabilities: Probabilities, likeliest: Drawn, last: Drawn, hints: Hints, keys: PRNGKeyArray
 ) -> tuple[Hints, Bool[Array, " worlds"]]:
     """One pixel that the likeliest picture lacks, and whether it is to change after all.
 
@@ -40,7 +41,7 @@ def chance_change(
     so one pixel is drawn, and the next pass completes the thing around it.
     """
     colours = every_colour(len(probabilities))
-    doubt = jnp.max(probabilities * (colours != drawn(probabilities)) * (colours != last), axis=0)
+    doubt = jnp.max(probabilities * (colours != likeliest) * (colours != last), axis=0)
     doubt *= (doubt > UNLIKELIEST) & ~hints
     chance, place = jax.vmap(lambda key: jax.random.uniform(key, (2,)), out_axes=1)(keys)
     # The pixels of one thing stand or fall together, so a cell counts once.
