@@ -5,7 +5,8 @@ import math
 import numpy as np
 import scipy.ndimage
 
-from worldmodel.data.clips import PIECE_STEPS, Events, Reader
+from worldmodel.core.part import RunContext
+from worldmodel.data.clips import PIECE_STEPS, Clips, Events, Reader
 
 # Of a larger store, an even sample is searched.
 MAX_SEARCHED_STEPS = 2**18
@@ -17,6 +18,11 @@ QUIET_FRAMES = 2
 FEW_CHANGES = 20
 # Of a latent of numbers, whose spread is 1.
 LEAST_CHANGE = 0.5
+
+
+def with_rare_events(clips: Clips, context: RunContext) -> Clips:
+    share = context.preset.rare_share
+    return clips.favouring(rare_events(context.latents), share) if share else clips
 
 
 def rare_events(latents: Reader) -> Events:

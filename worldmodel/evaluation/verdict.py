@@ -11,7 +11,9 @@ THINGS, ALIVE, MOTION, PSNR_GAIN, DETAIL, LASTING = 0.8, (0.75, 1.3), 0.7, 2.0, 
 CONTROL_MARGINS = {"motion": 0.2, "found": 0.05, "psnr_gain": 1.0}
 
 BETTER_CODEC = "Train into a new --out: by train auto, or with a codec of more steps, more colours or smaller patches."
-MORE_TRAINING = "Give it more --minutes or --dynamics-training.steps. If validation_loss has stopped falling, record more."
+MORE_TRAINING = (
+    "Give it more --minutes or --dynamics-training.steps. If validation_loss has stopped falling, record more."
+)
 
 
 def codec_loses_things(codec: Row) -> str | None:

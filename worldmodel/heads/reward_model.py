@@ -19,6 +19,7 @@ from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 from worldmodel.data.clips import Clips
+from worldmodel.data.events import with_rare_events
 from worldmodel.data.outcomes import ENDS, REWARDS, some_rewards
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.layers.conditioning import feature_count, from_rest
@@ -57,9 +58,8 @@ def _task(context: RunContext) -> Task | None:
         return None
     # Games count in fractions or in thousands.
     log_scale = np.log([np.sqrt(np.mean(np.square(rewards, dtype=np.float64))) or 1.0]).astype(np.float32)
-    return Task(
-        loss, Clips(context.latents, "latents", 2, ("actions", REWARDS, ENDS)), initial={"log_scale": log_scale}
-    )
+    clips = Clips(context.latents, "latents", 2, ("actions", REWARDS, ENDS))
+    return Task(loss, with_rare_events(clips, context), initial={"log_scale": log_scale})
 
 
 class RewardModel(nnx.Module):

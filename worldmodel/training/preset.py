@@ -73,7 +73,7 @@ class Preset:
     held_out: float = 0.05
     """The share of the episodes that is kept for validation. It stays as it was at a run's first step."""
     rare_share: float = 0.0
-    """The share of the world model's clips that end on a rare event, such as a score going up."""
+    """The share of the world model's and the reward model's clips that end on a rare event, such as a point."""
     screen: Screen = Screen(128, 96, 17.5, ("forward", "back", "left", "right", "strafe_left", "strafe_right", "fire"))
     game: str | None = None
     """What is recorded when no data is given."""
