@@ -70,6 +70,13 @@ def test_eval_finds_the_episodes_that_a_run_held_out(lamp_run, lamp_store, tmp_p
     wm.write_episodes(tmp_path / "grown", toy.SPEC, [*lamp_store, toy.episode(9, 70)])
     for (episode,) in (scored(run), scored(run / "model"), scored(run, "--data", tmp_path / "grown")):
         np.testing.assert_array_equal(episode.frames, lamp_store[3].frames)
+    # A later capture has added a control, and another has them in another order.
+    for name, controls, columns in (("wider", ["red", "blue", "f1"], [0, 1, 0]), ("other", ["blue", "red"], [1, 0])):
+        episodes = [wm.Episode(each.frames, each.actions[..., columns]) for each in lamp_store]
+        wm.write_episodes(tmp_path / name, wm.Spec(12, 20, 1, 30, controls), episodes)
+        (episode,) = scored(run, "--data", tmp_path / name)
+        np.testing.assert_array_equal(episode.actions, lamp_store[3].actions)
+    assert "has never seen f1" in capsys.readouterr().err
     assert len(scored(shutil.copytree(run / "model", tmp_path / "alone"), "--data", lamp_store.path)) == 6
     assert "was trained on these episodes" in capsys.readouterr().err
 

@@ -10,6 +10,7 @@ from tyro.conf import Positional
 from worldmodel.cli.options import parse
 from worldmodel.cli.pod import PodPlayback
 from worldmodel.core.errors import UserError, require_whole_number
+from worldmodel.core.spec import Spec
 from worldmodel.data.store import Episodes, open_episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.engine import engine_of
@@ -112,6 +113,7 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
     given, source = epath.Path(options.model), model.trained_on["source"]
     run = next(filter(is_run, (given, given.parent) if given.name == "model" else (given,)), None)
     store = open_episodes(options.data) if options.data is not None else run and store_of(run)
+    store = None if store is None else _with_models_controls(store, model.config.spec)
     seen = None if store is None else _trained_part(store, model)
     if run and seen:
         held, has_parent = held_out_of(run, seen)
@@ -132,6 +134,16 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
             "store that it never saw with --data, or the run's own if that has moved."
         )
     return record_again(source, f"{scratch}/episodes", episodes * EPISODE_FRAMES, source["seed"] + UNSEEN_SEED_OFFSET)
+
+
+def _with_models_controls(store: Episodes, spec: Spec) -> Episodes:
+    """A capture or an import has the controls that happened to be used. A recorded game always has the same."""
+    own = store.spec.controls
+    if own == spec.controls or "game" in store.source or set(own).isdisjoint(spec.controls):
+        return store
+    if unknown := [name for name in own if name not in spec.controls]:
+        say(f"warning: the model has never seen {', '.join(unknown)}, and is scored as if nobody used them.")
+    return store.with_controls(spec.control_details)
 
 
 def _trained_part(store: Episodes, model: Model) -> Episodes | None:

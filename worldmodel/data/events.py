@@ -26,7 +26,7 @@ def with_rare_events(clips: Clips, context: RunContext) -> Clips:
 
 
 def rare_events(latents: Reader) -> Events:
-    """An event weighs the more, the less often its place changes at all. So a thing that only sets off counts little."""
+    """The less often its place changes at all, the more an event weighs. A thing that only sets off counts little."""
     pieces = [
         (sequence, start, min(start + PIECE_STEPS + QUIET_FRAMES + 1, length))
         for sequence, length in enumerate(latents.lengths)

@@ -11,7 +11,7 @@ import functools
 import json
 import math
 import resource
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +67,8 @@ class SequenceReader:
         self.notes: list[dict[str, str]] = []
         self.checksums: list[dict[str, int] | None] = []
         """Release 0.1 kept none."""
+        self.convert: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
+        """What is done to all that is read."""
         self._first_records: list[int] = []
         self._record_steps: list[int] = []
         self._part_starts: list[int] = []
@@ -139,7 +141,7 @@ class SequenceReader:
         # ArrayRecord finds damage, but not that a sound part has been copied in from another store.
         if (start, stop) == (0, self.lengths[index]) and self.checksums[index] not in (None, checksums_of([joined])):
             raise self._damaged(part_file(self.folder, self._part_of(index)), "it holds other data than its index")
-        return {name: array[window] for name, array in joined.items()}
+        return self.convert({name: array[window] for name, array in joined.items()})
 
     def _part_of(self, index: int) -> int:
         return bisect.bisect_right(self._part_starts, index) - 1

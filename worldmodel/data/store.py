@@ -14,7 +14,7 @@ from typing import Any, Self, overload
 from etils import epath
 
 from worldmodel.core.errors import UserError
-from worldmodel.core.spec import Spec
+from worldmodel.core.spec import Control, Spec
 from worldmodel.data import earlier_tries
 from worldmodel.data.contents import CONTENTS, read_contents, shortfall, write_contents
 from worldmodel.data.episode import Episode, checked
@@ -78,6 +78,15 @@ class Episodes(Sequence[Episode]):
         some.reader = self.reader.only(numbers)
         vars(some).pop("fingerprint", None)
         return some
+
+    def with_controls(self, controls: Sequence[Control]) -> Self:
+        """Its own are matched to these by name. Those that it lacks are at rest."""
+        other, old = self.only(range(len(self))), self.spec
+        other.spec = Spec(old.height, old.width, old.players, old.fps, controls)
+        is_known, rest = np.isin(other.spec.controls, old.controls), other.spec.action()
+        columns = [old.controls.index(name) if name in old.controls else 0 for name in other.spec.controls]
+        other.reader.convert = lambda read: read | {"actions": np.where(is_known, read["actions"][..., columns], rest)}
+        return other
 
     def __len__(self) -> int:
         return len(self.reader.lengths)
