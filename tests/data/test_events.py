@@ -39,4 +39,6 @@ def test_a_share_of_the_training_clips_end_on_an_event_and_none_is_held_out():
     is_after_one = (drawn[:, 1] % 20 < 3) | np.isin(drawn[:, 1], (515, 516, 517))
     assert is_after_one.mean() == pytest.approx(0.5 + 0.5 * 3 / 20, abs=0.06) and not drawn[:, 0].any()
     np.testing.assert_array_equal(ends(training, 200, 2), drawn[200:240])
+    pairs = Clips(reader, "at", 2, ()).favouring(rare_events(reader), 1)
+    assert set(ends(pairs, 0, 5)[:, 1] % 20) <= {0, 515 % 20}
     assert len({step for _, step in ends(validation, 0, 4)}) == 80

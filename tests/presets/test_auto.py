@@ -19,7 +19,7 @@ from worldmodel.presets.auto.choice import USUAL_FLOPS, choose
 from worldmodel.presets.auto.survey import Survey, survey
 from worldmodel.training import time_limit
 from worldmodel.training.folder import saved_steps
-from worldmodel.training.time_limit import Pace, time_spent
+from worldmodel.training.time_limit import Pace, times_of
 
 ATARI = wm.Spec(210, 160, 1, 15, ["fire"])
 FLAT = Survey(40_000, 256, 9, 9, math.inf, 0.002, Canvas((1, 210, 160)), 14)
@@ -78,7 +78,7 @@ def test_what_is_chosen_can_be_built(side, episode, times):
 
 
 def test_a_pace_ends_on_time_though_the_machine_slows_down(clock):
-    pace = Pace(1000)
+    pace = Pace(lambda first: 1000)
     for step in itertools.count():
         clock.tick = 1 if step < 300 else 4
         if pace.steps_left() == 1:
@@ -133,14 +133,27 @@ def test_it_ends_on_time_goes_on_with_more_and_learns_to_steer_a_dot(tmp_path, c
 
     def steps_after(minutes, **given):
         wm.train("auto", out=run, minutes=minutes, **given)
-        assert time_spent(run)[0] == pytest.approx(minutes, rel=0.15)
+        assert times_of(run).spent == pytest.approx(minutes or 5, rel=0.15)
         steps = tomllib.loads((run / "recipe.toml").read_text())["dynamics_training"]["steps"]
         assert max(saved_steps(run / "dynamics")) == steps
         return steps
 
     first = steps_after(2, data=store)
     assert first == steps_after(2) == pytest.approx(225, abs=15)
-    assert steps_after(5) == pytest.approx(580, abs=25)
+
+    def stop(stage, step, metrics):
+        if step > 420:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        wm.train("auto", out=run, minutes=5, callback=stop)
+    assert times_of(run).limit == 5 and not times_of(run).is_finished
+    assert steps_after(None) == pytest.approx(580, abs=25)
+
+    negative = [wm.Episode(255 - each.frames, each.actions) for each in store]
+    wm.write_episodes(tmp_path / "negative", pixel_art.SPEC, negative)
+    with pytest.raises(wm.UserError, match="other colours"):
+        wm.train("tiny", data=tmp_path / "negative", out=tmp_path / "tuned", init=run)
 
     engine, unseen = wm.load(run), pixel_art.episode(99, 40)
     state = engine.reset(unseen.frames[None, :4], unseen.actions[None, :3])

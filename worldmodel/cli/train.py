@@ -16,7 +16,7 @@ from worldmodel.cli.options import named_preset, parse, positional, with_preset
 from worldmodel.cli.pod import Pod
 from worldmodel.core.errors import UserError
 from worldmodel.engine import distributed
-from worldmodel.presets.auto.run import AUTO, USUAL_MINUTES, all_devices, train_auto
+from worldmodel.presets.auto.run import AUTO, all_devices, train_auto
 from worldmodel.presets.train import require_optimizer, train_on
 from worldmodel.training.checkpoints import hide_abandoned_work
 from worldmodel.training.finetuning import CODEC_FIELDS
@@ -47,8 +47,8 @@ class Auto(Pod):
 
     data: str | None = None
     """An episode store, or a folder of recordings to import into the run."""
-    minutes: float = USUAL_MINUTES
-    """For the whole run, from when the recordings are imported."""
+    minutes: float | None = None
+    """For the whole run, from when the recordings are imported. By default 30, or what the run was last given."""
     out: str | None = None
     """The run's folder. By default it is in runs/, under the name of the data."""
     layout: str | None = None

@@ -18,6 +18,8 @@ from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 
 MAX_COLOURS = 256
+# A palette serves recordings of which it keeps this many dB.
+LEAST_PSNR = 27
 # Colours are counted in frames of this many pixels in all: 4,000 frames of Atari.
 COUNTED_PIXELS = 2**27
 # A photograph has millions of colours. A palette is chosen among this many of the commonest.

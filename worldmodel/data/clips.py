@@ -18,6 +18,8 @@ MAX_READERS, SAMPLED_CLIPS = 16, 1024
 MAX_HELD_STEPS, PIECE_STEPS = 2**17, 512
 # A clip that is drawn for an event has it among this many of its last steps.
 EVENT_STEPS = 3
+# In one pass over the clips, an event is drawn at most this often on average, or a few would be learnt by heart.
+MOST_REPEATS = 30
 
 Batch = dict[str, np.ndarray]
 
@@ -132,15 +134,17 @@ class Clips:
         order: Any = grain.MapDataset.range(len(self)).shuffle(seed).repeat()
         counts, events = np.diff(self._ends, prepend=0), self._events
         totals = np.cumsum(events.weights * (counts[events.sequences] > 0))
+        share = min(self._event_share, MOST_REPEATS * np.count_nonzero(counts[events.sequences]) / len(self))
+        spread = min(EVENT_STEPS, self.length - 1)
 
         def clip(number: int) -> Batch:
-            if not (self._event_share and totals[-1:].any()):
+            if not share:
                 return self[order[number]]
             chance, which, late = np.random.default_rng([seed, number]).random(3)
-            if chance >= self._event_share:
+            if chance >= share:
                 return self[order[number]]
             event = np.searchsorted(totals, which * totals[-1], side="right")
-            sequence, start = events.sequences[event], events.steps[event] + int(late * EVENT_STEPS) - self.length + 1
+            sequence, start = events.sequences[event], events.steps[event] + int(late * spread) - self.length + 1
             return self[self._ends[sequence] - counts[sequence] + np.clip(start, 0, counts[sequence] - 1)]
 
         batches = grain.MapDataset.range(count).map(

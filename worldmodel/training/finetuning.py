@@ -5,16 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from worldmodel.codecs.palette import LEAST_PSNR
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import named_weights
+from worldmodel.data.clips import Clips
+from worldmodel.data.store import Episodes
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
+from worldmodel.evaluation.round_trip import round_trip
+from worldmodel.evaluation.scores import psnr
 from worldmodel.heads.predictor import why_not_extrapolated
 from worldmodel.progress import say
 from worldmodel.training.preset import Preset
 
 # Of the preset's learning rates, which are meant for random weights.
 RATE_SHARE = 0.2
+COMPARED_FRAMES = 16
 CODEC_FIELDS = ("codec", "codec_training", "painting")
 
 
@@ -78,6 +84,17 @@ def inherited(init: Model, config: ModelConfig, preset: Preset) -> dict[str, dic
             f"The game, its looks or its prompts differ from that model's, so these begin at random: {', '.join(fresh)}"
         )
     return given
+
+
+def require_its_colours(init: Model, store: Episodes) -> None:
+    """A palette is never trained, so it would draw another game in the wrong colours for good."""
+    if init.codec.latent.is_picture:
+        real = Clips(store.reader, "frames", 1).spread(COMPARED_FRAMES)["frames"]
+        if (kept := psnr(round_trip(init.codec, real, store.spec), real)) < LEAST_PSNR:
+            raise UserError(
+                f"{store.path} has other colours than that model's palette, which keeps only {kept:.0f} dB of them. "
+                "Learn this game afresh, by train auto."
+            )
 
 
 def _shapes(network: object) -> dict[str, tuple[int, ...]]:

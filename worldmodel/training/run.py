@@ -20,7 +20,7 @@ from worldmodel.files import absolute
 from worldmodel.progress import say
 from worldmodel.training import folder
 from worldmodel.training.claim import claim
-from worldmodel.training.finetuning import inherited
+from worldmodel.training.finetuning import inherited, require_its_colours
 from worldmodel.training.held_out import held_out_episodes
 from worldmodel.training.log import Callback
 from worldmodel.training.preset import Preset
@@ -51,6 +51,8 @@ def train(
     Clips(store.reader, "frames", preset.dynamics.clip_frames)
     preset.require_fit(mesh)
     require_sources(preset, teacher, init)
+    if init:
+        distributed.on_host_0(lambda: require_its_colours(init, store))
     if teacher and teacher.config.spec != store.spec:
         raise UserError(f"The teacher has {teacher.config.spec}. The store has {store.spec}. Use its own game's.")
     codec = teacher.config.codec if teacher else preset.whole_codec(has_styles=bool(init and init.config.codec.styles))

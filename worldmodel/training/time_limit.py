@@ -1,12 +1,13 @@
 """A run that is to end on time. Its stages take as many steps as fit, and it remembers the time that it has had."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import NamedTuple
 
 from etils import epath
 
 from worldmodel.files import read_header, write_header
-from worldmodel.training.folder import FORMAT_VERSION
+from worldmodel.training.folder import FORMAT_VERSION, WAY_OUT
 
 HEADER = "time.json"
 # Steps are timed from the end of so many, since the first also fill queues, and the first estimate comes after so many.
@@ -17,36 +18,47 @@ FEWEST_STEPS = FIRST_ESTIMATE + 2
 ENDING_SECONDS = 5
 
 
-def time_spent(run: epath.Path) -> tuple[float, float] | None:
-    """The minutes that its checkpoints took, and the limit that it last trained to the end of, if it had one."""
+class Times(NamedTuple):
+    """In minutes."""
+
+    limit: float
+    sized_for: float
+    """The limit that its networks were chosen for."""
+    spent: float = 0.0
+    """Up to its last checkpoint."""
+    is_finished: bool = False
+
+
+def times_of(run: epath.Path) -> Times | None:
     if not (run / HEADER).exists():
         return None
-    with read_header(run / HEADER, FORMAT_VERSION, "Restore it from a copy, or train into a new folder.") as header:
-        return float(header["minutes"]), float(header["finished"])
+    with read_header(run / HEADER, FORMAT_VERSION, WAY_OUT) as header:
+        return Times(*(float(header[name]) for name in Times._fields[:-1]), bool(header["is_finished"]))
 
 
 class TimeLimit:
-    def __init__(
-        self, run: epath.Path, minutes: float, began: float, ends: Mapping[str, float], so_far: tuple[float, float]
-    ) -> None:
-        """`began` is by `time.monotonic`. `ends` has the share of the time by which each named schedule ends."""
-        spent, self._finished = so_far
-        self._run, self._minutes, self._began, self._ends = run, minutes, began - 60 * spent, ends
+    def __init__(self, run: epath.Path, times: Times, began: float, codec_share: float) -> None:
+        """`began` is by `time.monotonic`."""
+        self._run, self._times, self._codec_share = run, times, codec_share
+        self._began = began - 60 * times.spent
 
     def pace(self, schedule: str) -> "Pace | None":
-        share = self._ends.get(schedule)
-        return None if share is None else Pace(self._began + 60 * share * self._minutes - ENDING_SECONDS)
+        if schedule == "codec_training":
+            # From its first step. A codec is kept for good, so compiling must not use up a short run's share.
+            return Pace(lambda first: first + 60 * (self._codec_share * self._times.limit - self._times.spent))
+        end = self._began + 60 * self._times.limit - ENDING_SECONDS
+        return Pace(lambda first: end) if schedule == "dynamics_training" else None
 
     def note(self, is_finished: bool = False) -> None:
-        self._finished = self._minutes if is_finished else self._finished
-        spent = {"minutes": round((time.monotonic() - self._began) / 60, 3), "finished": self._finished}
-        write_header(self._run / HEADER, FORMAT_VERSION, spent)
+        times = self._times._replace(spent=round((time.monotonic() - self._began) / 60, 3), is_finished=is_finished)
+        write_header(self._run / HEADER, FORMAT_VERSION, times._asdict())
 
 
 class Pace:
     """Times a stage's steps, checkpoints and all."""
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, deadline: Callable[[float], float]) -> None:
+        """`deadline` is given the time from which the steps are timed."""
         self._deadline, self._taken, self._timed_from = deadline, 0, 0.0
 
     def steps_left(self) -> int | None:
@@ -56,4 +68,5 @@ class Pace:
             self._timed_from = now
         if self._taken < FIRST_ESTIMATE:
             return None
-        return max(1, int((self._deadline - now) * (self._taken - WARM_STEPS) / (now - self._timed_from)))
+        rate = (self._taken - WARM_STEPS) / (now - self._timed_from)
+        return max(1, int((self._deadline(self._timed_from) - now) * rate))

@@ -93,7 +93,7 @@ class Trainer:
     def _on_start(self, stage: Stage, step: int) -> None:
         self._untouched.discard(stage.schedule)
         self._write_recipe()
-        if self.limit and not step:
+        if self.limit:
             self.limit.note()
         if stage.name == "dynamics" and not step and model_in(self.path):
             say(f"Until the first checkpoint, {self.path / 'model'} still holds the earlier world model.")

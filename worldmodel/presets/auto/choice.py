@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from worldmodel.codecs.autoencoder import AutoencoderConfig
-from worldmodel.codecs.palette import PaletteConfig
+from worldmodel.codecs.palette import LEAST_PSNR, PaletteConfig
 from worldmodel.core.schedule import Schedule
 from worldmodel.core.spec import Spec
 from worldmodel.evaluation.things import STILL_SHARE
@@ -18,8 +18,8 @@ from worldmodel.training.preset import Preset, Screen
 USUAL_FLOPS = 4e14
 # More than this many FLOPs for each frame would go into learning the recordings by heart.
 MOST_FLOPS_A_FRAME = 4e11
-# A palette serves if it is this faithful, in dB, and if no more than so many cells change.
-LEAST_PSNR, MOST_CELLS = 27, 160
+# If more cells than this change, redrawing them costs more than a codec.
+MOST_CELLS = 160
 CODEC_SHARE = 0.2
 RARE_SHARE = 0.25
 # About what a stage's steps come to. The first few are timed, and then it takes as many as fit.

@@ -27,10 +27,12 @@ from worldmodel.training.folder import RECIPE, has_begun
 from worldmodel.training.log import Callback
 from worldmodel.training.preset import Preset, Screen
 from worldmodel.training.preset_file import data_in, find_preset
-from worldmodel.training.time_limit import TimeLimit, time_spent
+from worldmodel.training.time_limit import TimeLimit, Times, times_of
 
 AUTO = "auto"
 USUAL_MINUTES, FEWEST_MINUTES, MOST_MINUTES = 30, 2, 60 * 24 * 365
+# With this many times the minutes, a run would be better begun again.
+OUTGROWN = 5
 # Recordings are imported at up to this many pixels, which leaves a console's own as they are.
 IMPORTED = Screen(320, 240, 20, ())
 
@@ -43,29 +45,34 @@ def train_auto(
     optimizer: Any = None,
     callback: Callback | None = None,
 ) -> None:
-    """`minutes` are of the whole run, over all the times that this is called. Every host calls this."""
-    minutes = USUAL_MINUTES if minutes is None else minutes
-    if not isinstance(minutes, numbers.Real) or not FEWEST_MINUTES <= float(minutes) <= MOST_MINUTES:
+    """`minutes` are of the whole run, over all the times that this is called. Every host calls it."""
+    if minutes is not None and not (isinstance(minutes, numbers.Real) and FEWEST_MINUTES <= minutes <= MOST_MINUTES):
         raise UserError(
             f"minutes must be from {FEWEST_MINUTES}, as compiling takes one, to a year. Got {minutes!r:.40}."
         )
     mesh = all_devices(layout)
     is_resumed = distributed.on_each_host(lambda: has_begun(out))
-    spent = distributed.on_each_host(lambda: time_spent(out)) if is_resumed else (0.0, 0.0)
-    if spent is None:
+    first = float(minutes or USUAL_MINUTES)
+    times = distributed.on_each_host(lambda: times_of(out)) if is_resumed else Times(first, first)
+    if times is None:
         raise UserError(f"{out} was not begun by train auto. Resume it with its {RECIPE}, or choose a new --out.")
     if (data := data or (data_in(out / RECIPE) if is_resumed else None)) is None:
         raise UserError("train auto learns from your recordings. Give an episode store or a folder of them as --data.")
     store = store_for(out, dataclasses.replace(find_preset("tiny"), screen=IMPORTED), data)
     began = time.monotonic()
-    preset = _resumed(out, mesh) if is_resumed else _chosen(store, mesh, minutes)
-    ends = {"codec_training": CODEC_SHARE, "dynamics_training": 1.0}
-    limit = TimeLimit(out, minutes, began, ends, spent) if minutes > spent[1] else None
+    preset = _resumed(out, mesh) if is_resumed else _chosen(store, mesh, first)
+    minutes = float(minutes or times.limit)
+    is_over = times.is_finished and minutes <= times.limit
+    limit = None if is_over else TimeLimit(out, times._replace(limit=minutes), began, CODEC_SHARE)
     if is_resumed:
-        rest = (
-            f"It goes on to {minutes:g}, with the networks that it has." if limit else "For more, give more --minutes."
+        say(
+            f"{out} has had {times.spent:.1f} minutes. "
+            + ("For more, give more --minutes." if is_over else f"It goes on to {minutes:g}.")
         )
-        say(f"{out} has had {spent[0]:.1f} minutes. {rest}")
+    if minutes >= OUTGROWN * times.sized_for:
+        say(
+            f"warning: its networks and any codec were made for {times.sized_for:g} minutes. A new --out would do better."
+        )
     preset = dataclasses.replace(preset, data=data)
     run.train(preset, store, out, mesh, optimizer=optimizer, callback=callback, limit=limit)
 
