@@ -70,9 +70,7 @@ def train_auto(
             + ("For more, give more --minutes." if is_over else f"It goes on to {minutes:g}.")
         )
     if minutes >= OUTGROWN * times.sized_for:
-        say(
-            f"warning: its networks and any codec were made for {times.sized_for:g} minutes. A new --out would do better."
-        )
+        say(f"warning: its networks were chosen for {times.sized_for:g} minutes. A new --out would do better.")
     preset = dataclasses.replace(preset, data=data)
     run.train(preset, store, out, mesh, optimizer=optimizer, callback=callback, limit=limit)
 
