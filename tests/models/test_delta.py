@@ -91,10 +91,10 @@ def test_a_sprite_whose_place_is_in_doubt_keeps_its_size():
 
 
 def test_an_unlikely_thing_comes_as_often_as_it_should():
-    probabilities = jnp.repeat(probabilities_of([3, 4], *[[]] * 9), 2000, axis=1)
+    probabilities = jnp.repeat(probabilities_of([3, 4], *[[]] * 4), 2000, axis=1)
     nothing, keys = jnp.zeros((2000, 2, 64), jnp.int32), jax.random.split(jax.random.key(0), 2000)
     pixels, happens = jax.jit(chance_change)(probabilities, nothing, nothing, nothing > 0, keys)
-    assert float(happens.mean()) == pytest.approx(0.1, abs=0.02)
+    assert float(happens.mean()) == pytest.approx(0.2, abs=0.03)
     assert np.flatnonzero(pixels.any(axis=0)).tolist() == [3, 4] and (pixels.sum(axis=(1, 2)) == 1).all()
     assert not one_of(jnp.zeros((1, 2, 64)), jnp.zeros(1)).any()
 

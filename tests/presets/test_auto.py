@@ -15,7 +15,7 @@ from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.placing import place
 from worldmodel.models.delta.canvas import Canvas
 from worldmodel.presets.auto import run as auto
-from worldmodel.presets.auto.choice import USUAL_FLOPS, choose
+from worldmodel.presets.auto.choice import USUAL_FLOPS, Scale, choose
 from worldmodel.presets.auto.survey import Survey, survey
 from worldmodel.training import time_limit
 from worldmodel.training.folder import saved_steps
@@ -52,7 +52,7 @@ def test_noise_gets_no_palette(tmp_path):
     noisy = np.random.default_rng(0).integers(0, 60, episode.frames.shape, np.uint8) + episode.frames // 2
     wm.write_episodes(tmp_path / "store", pixel_art.SPEC, [wm.Episode(noisy, episode.actions)])
     preset, reasons = choose(pixel_art.SPEC, survey(wm.open_episodes(tmp_path / "store")), USUAL_FLOPS, 1)
-    assert type(preset.dynamics).__name__ == "DiTConfig" and "would keep only" in reasons[1]
+    assert type(preset.dynamics).__name__ == "DiTConfig" and "autoencoder" in reasons[1]
 
 
 @pytest.mark.parametrize(("found", "family"), [(FLAT, "DeltaConfig"), (SHADED, "DiTConfig")])
@@ -128,7 +128,9 @@ def test_a_run_of_another_preset_is_left_alone(tmp_path, lamp_store, without_pic
 @pytest.mark.slow
 def test_it_ends_on_time_goes_on_with_more_and_learns_to_steer_a_dot(tmp_path, clock, monkeypatch, without_pictures):
     store, run = pixel_art.store(tmp_path / "store"), tmp_path / "run"
-    monkeypatch.setattr(auto, "all_devices", lambda _: place("data=2"))
+    monkeypatch.setattr(auto, "all_devices", lambda _: place(None))
+    # The same steps, on a network that a test can afford.
+    monkeypatch.setattr(Scale, "transformer", lambda *_: {"layers": 1, "width": 32, "heads": 1})
     clock.tick = 0.5
 
     def steps_after(minutes, **given):

@@ -21,7 +21,6 @@ from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model, model_in
-from worldmodel.games.runs import PIECE
 from worldmodel.progress import say
 from worldmodel.training import folder
 from worldmodel.training.latents import encode_store
@@ -34,9 +33,9 @@ from worldmodel.training.preset_file import write_preset
 from worldmodel.training.prompting import Captioned, Captions
 from worldmodel.training.samples import Sample, Samples
 from worldmodel.training.stages import codec_frames, goes_on_from, stages_of
+from worldmodel.training.starts import starts_of
 from worldmodel.training.time_limit import TimeLimit
 
-STARTS = 8
 CALIBRATION_FRAMES = 64
 
 Arrays = dict[str, np.ndarray]
@@ -64,7 +63,7 @@ class Trainer:
         self._trained, self._latents = dict[str, Trained](), None
         # The settings of the parts that the model has so far.
         self._finished: dict[str, Any] = {"codec": self.config.codec}
-        self._starts, self._untouched = _starts(self.store), set[str]()
+        self._starts, self._untouched = starts_of(self.store.reader), set[str]()
         if self.captions:
             self._take("prompts", self.captions.config, self.captions.prompts)
         if self.teacher and goes_on_from(self.teacher, self.preset.dynamics):
@@ -244,12 +243,3 @@ def _prefix(path: str) -> str:
 def _renamed(weights: Arrays, old: str, new: str) -> Arrays:
     """Those whose names begin with `old`."""
     return {new + name.removeprefix(old): weight for name, weight in weights.items() if name.startswith(old)}
-
-
-def _starts(store: Episodes) -> np.ndarray:
-    """The opening frames with the most to look at, and of a game's own beginnings if the store tells them."""
-    firsts = [episode for episode, notes in enumerate(store.reader.notes) if PIECE not in notes] or range(len(store))
-    frames = [store.reader.read(episode, 0, 1)["frames"][0] for episode in firsts[:: len(firsts) // 64 + 1]]
-    openings = np.stack([*{frame.tobytes(): frame for frame in frames}.values()])
-    edges = np.abs(np.diff(openings.astype(np.int16), axis=3)).mean(axis=(1, 2, 3, 4))
-    return openings[np.argsort(-edges, kind="stable")[:STARTS]]

@@ -12,8 +12,8 @@ Drawn = Int[Array, "worlds chosen pixels"]
 # Probabilities this near to 0 or 1 are taken for them. Thousands of pixels' rounding would add up to a speck.
 NEGLIGIBLE = 0.05
 LOWEST_THRESHOLD, BISECTIONS = 0.15, 5
-# The least probability of a change that may be drawn by chance.
-UNLIKELIEST = 0.05
+# The least probability of a change that is drawn by chance. Those below are mostly the model's own doubt.
+UNLIKELIEST = 0.15
 
 
 def drawn(probabilities: Probabilities, is_busy: Bool[Array, "worlds chosen"]) -> Drawn:
