@@ -16,7 +16,7 @@ from worldmodel.engine.config import ModelConfig
 from worldmodel.models.delta import memory
 from worldmodel.models.delta.canvas import Canvas
 from worldmodel.models.delta.family import DeltaConfig
-from worldmodel.models.delta.sampling import chance_change, drawn, one_of
+from worldmodel.models.delta.sampling import chance_change, drawn, one_of, with_rare_event
 
 # No side is a whole number of cells.
 SPEC = wm.Spec(19, 21, 2, 10, ["a", wm.Control.stick("b")])
@@ -97,6 +97,14 @@ def test_an_unlikely_thing_comes_as_often_as_it_should():
     assert float(happens.mean()) == pytest.approx(0.2, abs=0.03)
     assert np.flatnonzero(pixels.any(axis=0)).tolist() == [3, 4] and (pixels.sum(axis=(1, 2)) == 1).all()
     assert not one_of(jnp.zeros((1, 2, 64)), jnp.zeros(1)).any()
+
+
+@pytest.mark.parametrize(("pixels", "share"), [(range(30, 100), 0.05), (range(8), 0)])
+def test_a_rare_event_is_drawn_whole_and_a_speck_never(pixels, share):
+    probabilities = jnp.repeat(probabilities_of(pixels, *[[]] * 19), 2000, axis=1)
+    nothing, keys = jnp.zeros((2000, 2, 64), jnp.int32), jax.random.split(jax.random.key(0), 2000)
+    counts = np.sum(jax.jit(with_rare_event)(probabilities, nothing, nothing, keys), axis=(1, 2))
+    assert set(counts.tolist()) <= {0, len(pixels)} and float(np.mean(counts > 0)) == pytest.approx(share, rel=0.3)
 
 
 def restless(odds):

@@ -20,7 +20,7 @@ from worldmodel.models.delta.canvas import CELL, Canvas, Cells, Pictures, put, t
 from worldmodel.models.delta.config import DeltaSettings
 from worldmodel.models.delta.memory import COLOUR, Memory, field
 from worldmodel.models.delta.network import Hints, Network, Places, Scene, every_colour
-from worldmodel.models.delta.sampling import chance_change, drawn, one_of
+from worldmodel.models.delta.sampling import chance_change, drawn, one_of, with_rare_event
 from worldmodel.models.rollout import rollout_loss
 
 # The share of training clips whose context is cut short, as it is after a reset.
@@ -80,6 +80,7 @@ class Delta(Family):
             its_keys = jax.vmap(lambda key: jax.random.fold_in(key, number))(keys)
             pixel, happens = chance_change(probabilities, new, last, hints, its_keys)
             goes_on &= happens
+            new = with_rare_event(probabilities, new, last, keys) if steps > 1 else new
             return number + 1, goes_on, hints | pixel & goes_on[:, None, None], (new, scroll_logits)
 
         hints = jnp.zeros(last.shape, bool)

@@ -14,6 +14,8 @@ NEGLIGIBLE = 0.05
 LOWEST_THRESHOLD, BISECTIONS = 0.15, 5
 # The least probability of a change that is drawn by chance. Those below are mostly the model's own doubt.
 UNLIKELIEST = 0.15
+# A rare event is at least this likely, and has this many pixels that are within this factor of its likeliest.
+RAREST, EVENT_PIXELS, EVENT_FACTOR = 0.01, 48, 5
 
 
 def drawn(probabilities: Probabilities, is_busy: Bool[Array, "worlds chosen"]) -> Drawn:
@@ -40,12 +42,29 @@ def chance_change(
     A ball that may be served in four places is unlikely in each. Drawn pixel by pixel it would be speckle in all four,
     so one pixel is drawn, and the next pass completes the thing around it.
     """
-    colours = every_colour(len(probabilities))
-    doubt = jnp.max(probabilities * (colours != likeliest) * (colours != last), axis=0)
+    doubt = _other_changes(probabilities, likeliest, last).max(axis=0)
     doubt *= (doubt > UNLIKELIEST) & ~hints
     chance, place = jax.vmap(lambda key: jax.random.uniform(key, (2,)), out_axes=1)(keys)
     # The pixels of one thing stand or fall together, so a cell counts once.
     return one_of(doubt**2, place), chance < doubt.max(axis=2).sum(axis=1)
+
+
+def with_rare_event(probabilities: Probabilities, likeliest: Drawn, last: Drawn, keys: PRNGKeyArray) -> Drawn:
+    """If a frame is certain but for many pixels of much the same small chance, those are one event, and fall together.
+
+    So a wait ends that is longer than the model's memory. It has seen too few endings to complete one from a hint.
+    """
+    others = _other_changes(probabilities, likeliest, last)
+    peak = others.max(axis=(0, 2, 3), keepdims=True)[0]
+    is_part = others.max(axis=0) > peak / EVENT_FACTOR
+    is_event = (peak > RAREST) & (peak <= UNLIKELIEST) & (is_part.sum(axis=(1, 2), keepdims=True) >= EVENT_PIXELS)
+    happens = is_event & (jax.vmap(jax.random.uniform)(keys)[:, None, None] < peak)
+    return jnp.where(happens & is_part, jax.lax.argmax(others, 0, jnp.int32), likeliest)
+
+
+def _other_changes(probabilities: Probabilities, likeliest: Drawn, last: Drawn) -> Probabilities:
+    colours = every_colour(len(probabilities))
+    return probabilities * (colours != likeliest) * (colours != last)
 
 
 def one_of(weights: Float[Array, "worlds chosen pixels"], draws: Float[Array, " worlds"]) -> Hints:
