@@ -57,8 +57,9 @@ def _changes(reader: Reader, sequence: int, start: int, stop: int) -> np.ndarray
             latents = latents.reshape(*latents.shape[:2], 1, 1, -1)
         is_numbers = latents.dtype.kind == "f"
         changed = np.abs(np.diff(latents, axis=0)) > LEAST_CHANGE if is_numbers else latents[1:] != latents[:-1]
+        side = math.ceil(max(latents.shape[2:4]) / PLACES)
         for axis in (2, 3):
-            edges = range(0, changed.shape[axis], side := math.ceil(max(latents.shape[2:4]) / PLACES))
+            edges = range(0, changed.shape[axis], side)
             bands = (changed[(slice(None),) * axis + (slice(edge, edge + side),)].any(axis=axis) for edge in edges)
             changed = np.stack([*bands], axis=axis)
         parts.append(changed.any(axis=-1))

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, overload
 
+import numpy as np
 from etils import epath
 
 from worldmodel.core.errors import UserError

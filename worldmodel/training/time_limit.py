@@ -33,7 +33,9 @@ def times_of(run: epath.Path) -> Times | None:
     if not (run / HEADER).exists():
         return None
     with read_header(run / HEADER, FORMAT_VERSION, WAY_OUT) as header:
-        return Times(*(float(header[name]) for name in Times._fields[:-1]), bool(header["is_finished"]))
+        return Times(
+            float(header["limit"]), float(header["sized_for"]), float(header["spent"]), bool(header["is_finished"])
+        )
 
 
 class TimeLimit:

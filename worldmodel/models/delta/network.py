@@ -1,5 +1,6 @@
 """A small convolutional gate says which cells may change, and a transformer over the likeliest draws their pixels."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -160,7 +161,7 @@ class Network(nnx.Module):
             tokens += self.whereabouts(self.landmarks(scene.features).reshape(worlds, 1, -1))
 
         head_size, first = self.config.width // self.config.heads, jnp.zeros((worlds, 1), jnp.int32)
-        angles = jax.vmap(lambda *place: rotary_angles(*place, head_size))(first[:, 0], row, column)
+        angles = jax.vmap(functools.partial(rotary_angles, head_size=head_size))(first[:, 0], row, column)
         among = AttentionInputs.of(Seq(), self.chosen, 1, angles, first)
         tokens = self.transformer(tokens[:, None], among, (), self.modulation(scene.condition)[:, None])[0][:, 0]
 
