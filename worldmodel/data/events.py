@@ -42,10 +42,11 @@ def rare_events(latents: Reader) -> Events:
         found.append(np.stack([np.full_like(steps, sequence), start + QUIET_FRAMES + 1 + steps, places], axis=1))
     onsets = np.concatenate(found)
     moments, which = np.unique(onsets[:, :2], axis=0, return_inverse=True)
-    # A new screen is one event, and not one for each of its places.
     weights = np.zeros(len(moments))
     np.maximum.at(weights, which.ravel(), 1 / (counts[onsets[:, 2]] + FEW_CHANGES))
-    return Events(moments[:, 0], moments[:, 1], weights)
+    # A new screen has far more to learn than a digit, though not in proportion to its size.
+    sizes = np.bincount(which.ravel(), minlength=len(moments))
+    return Events(moments[:, 0], moments[:, 1], weights * np.sqrt(sizes))
 
 
 def _changes(reader: Reader, sequence: int, start: int, stop: int) -> np.ndarray:

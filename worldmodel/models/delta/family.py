@@ -138,10 +138,12 @@ class Delta(Family):
     ) -> tuple[Metrics, Memory]:
         canvas, network = self.canvas, self.network
         scene, scroll = network.scene(memory, action), canvas.scroll_between(before, after)
-        # Of a new screen, the same few cells would otherwise be chosen every time.
-        turn = jnp.arange(scene.odds.shape[1]) * draws[3][:, None] % 1
-        last, places = self._colours(scene), network.likeliest(jnp.minimum(scene.odds, turn))
+        last = self._colours(scene)
         real = canvas.cells(canvas.placed(after.astype(jnp.int32), field(scene.words, COLOUR), scroll))
+        # A new screen has more cells than a pass. They take turns, and those with rare colours get the most.
+        rarest = jnp.maximum(last, real).max(axis=-1)
+        turn = (jnp.arange(rarest.shape[1]) * draws[3][:, None] % 1) ** (1 / (1 + rarest**2))
+        places = network.likeliest(jnp.minimum(scene.odds, turn))
         wanted, has_changed = taken(real, places), (real != last).any(axis=-1)
         changes = wanted != taken(last, places)
         # Every cell is as likely as another to be hinted at, so a ball is as often as a paddle's edge.
