@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from worldmodel.data.clips import Clips
-from worldmodel.data.events import rare_events
+from worldmodel.data.events import rare_events, rewards_and_ends
 
 
 class Flashes:
@@ -17,7 +17,9 @@ class Flashes:
         steps, latents = np.arange(start, stop), np.zeros((stop - start, 1, 40, 70, 1), self._dtype)
         latents[:, 0, 0, 0, 0], latents[:, 0, 20, 30, 0] = steps % 2, steps // 20 % 2
         latents[:, 0, 39, 69, 0] = steps >= (515, 0, 0)[index]
-        return {"latents": latents, "at": np.stack([np.full_like(steps, index), steps], axis=1)}
+        moves = steps[steps < self.lengths[index] - 1]
+        outcomes = {"rewards": np.where(moves % 256 == 255, 1, np.nan)[:, None], "ends": 1.0 * (moves == 600)}
+        return outcomes | {"latents": latents, "at": np.stack([np.full_like(steps, index), steps], axis=1)}
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16])
@@ -42,3 +44,8 @@ def test_a_share_of_the_training_clips_end_on_an_event_and_none_is_held_out():
     pairs = Clips(reader, "at", 2, ()).favouring(rare_events(reader), 1)
     assert set(ends(pairs, 0, 5)[:, 1] % 20) <= {0, 515 % 20}
     assert len({step for _, step in ends(validation, 0, 4)}) == 80
+
+
+def test_a_reward_or_an_end_is_an_event_of_the_frame_that_it_led_to():
+    events = rewards_and_ends(Flashes(np.uint8))
+    assert events.steps.tolist() == [256, 512, 601] and not events.sequences.any() and events.weights.argmax() == 2

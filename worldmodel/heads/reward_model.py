@@ -19,7 +19,7 @@ from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 from worldmodel.data.clips import Clips
-from worldmodel.data.events import with_rare_events
+from worldmodel.data.events import rewards_and_ends
 from worldmodel.data.outcomes import ENDS, REWARDS, some_rewards
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.layers.conditioning import feature_count, from_rest
@@ -59,7 +59,9 @@ def _task(context: RunContext) -> Task | None:
     # Games count in fractions or in thousands.
     log_scale = np.log([np.sqrt(np.mean(np.square(rewards, dtype=np.float64))) or 1.0]).astype(np.float32)
     clips = Clips(context.latents, "latents", 2, ("actions", REWARDS, ENDS))
-    return Task(loss, with_rare_events(clips, context), initial={"log_scale": log_scale})
+    if share := context.preset.rare_share:
+        clips = clips.favouring(rewards_and_ends(context.latents), share)
+    return Task(loss, clips, initial={"log_scale": log_scale})
 
 
 class RewardModel(nnx.Module):

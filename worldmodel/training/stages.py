@@ -5,7 +5,7 @@ from typing import Any
 from worldmodel.codecs.quantisers import usage
 from worldmodel.core.part import RunContext, Stage, Task
 from worldmodel.data.clips import Clips
-from worldmodel.data.events import with_rare_events
+from worldmodel.data.events import rare_events
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.layers.resnet import open_resnet
@@ -72,6 +72,7 @@ def _family(context: RunContext, teacher: Any = None, after: Any = None) -> Task
     clips = Clips(
         context.latents, "latents", config.dynamics.clip_frames, ["actions", *[PROMPTS] * bool(channels.prompt)]
     )
+    if share := context.preset.rare_share:
+        clips = clips.favouring(rare_events(context.latents), share)
     loss = family_loss(channels, context.preset.teacher_steps)
-    splits_seq = config.abstract()["dynamics"].splits_seq
-    return Task(loss, with_rare_events(clips, context), teacher, splits_seq=splits_seq, config=after)
+    return Task(loss, clips, teacher, splits_seq=config.abstract()["dynamics"].splits_seq, config=after)
