@@ -99,7 +99,7 @@ def test_commands_have_the_flags_that_are_shown(page):
 
 
 def is_preset_name(word):
-    return not word.endswith(".toml") and is_preset(word)
+    return word == "auto" or (not word.endswith(".toml") and is_preset(word))
 
 
 def test_every_public_name_is_in_the_manual():
