@@ -31,6 +31,7 @@ HINTED_SHARES = (0.3, 0.15)
 KNEE = 50
 # The shares of training at which clips begin to follow the model's own frames, and do so in full.
 OWN_FROM, OWN_BY = 0.2, 0.5
+GOLDEN = (5**0.5 - 1) / 2
 
 
 class Delta(Family):
@@ -96,7 +97,8 @@ class Delta(Family):
 
         def one_pass(carry: tuple[Cells, Array]) -> tuple[Cells, Array]:
             cells, odds = carry
-            places = self.network.likeliest(odds)
+            # From all over the screen, as in training.
+            places = self.network.likeliest(jnp.minimum(odds, (1 + jnp.arange(odds.shape[1])) * GOLDEN % 1))
             logits = self.network(scene, places, jnp.zeros((*places.shape, CELL**2), bool)).logits
             new = jnp.where(
                 taken(odds, places)[..., None] > 0, jax.lax.argmax(logits, 0, jnp.int32), taken(cells, places)
