@@ -13,7 +13,7 @@ from parallel.axis import Axis
 from worldmodel.cli import main
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import filled
-from worldmodel.recipes.platformer.sprite_codec import SpriteCodecConfig
+from worldmodel.recipes.montezuma.sprite_codec import SpriteCodecConfig
 
 SPEC = wm.Spec(30, 40, players=1, fps=10, controls=("go",))
 CONFIG = SpriteCodecConfig(("ffffff", "#FF0000"), hud_rows=4, side=8, poses=4, band=8, pages=8)

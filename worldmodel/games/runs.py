@@ -37,7 +37,8 @@ class Run:
         self._actions: list[Action] = []
         self._rewards: list[float | Sequence[float]] = []
         self._piece_frames = episode_frames(game.spec.frame_shape)
-        self._pieces, self.is_over, self._has_ended = 0, False, False
+        self._ends: list[bool] = []
+        self._pieces, self.is_over = 0, False
 
     @property
     def frame(self) -> np.ndarray:
@@ -48,12 +49,15 @@ class Run:
         return len(self._frames) == self._piece_frames
 
     def step(self, action: Action) -> None:
-        picture, taken, reward, self.is_over, self._has_ended = self._game.step(action)
+        picture, taken, reward, self.is_over, has_ended = self._game.step(action)
         if picture is not None:
             self._frames.append(self._sized(picture))
             self._truths.append(self._game.truth())
             self._actions.append(taken)
             self._rewards += [] if reward is None else [reward]
+            self._ends.append(has_ended)
+        elif self._ends:
+            self._ends[-1] |= has_ended
 
     def cut(self) -> list[Piece]:
         """What has been played since the last cut, if anything has."""
@@ -63,7 +67,7 @@ class Run:
         extras: dict[str, np.ndarray | str] = {PIECE: str(self._pieces)} if self._pieces > 1 else {}
         if self._rewards:
             extras[REWARDS] = np.array(self._rewards, np.float32)
-            extras[ENDS] = np.append(np.zeros(len(self._rewards) - 1, bool), self._has_ended)
+            extras[ENDS] = np.array(self._ends, bool)
         extras |= {name: np.stack([truth[name] for truth in self._truths]) for name in self._truths[0]}
         if CAPTION in extras:
             lines, numbers = np.unique(extras[CAPTION][1:], return_inverse=True)
@@ -71,6 +75,7 @@ class Run:
         actions = np.array(self._actions, np.float32).reshape(len(self._actions), self._game.spec.players, -1)
         piece = Piece(np.stack(self._frames), actions, extras)
         self._frames, self._truths, self._actions, self._rewards = [self.frame], self._truths[-1:], [], []
+        self._ends = []
         return [piece]
 
     def _sized(self, picture: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The first room of Montezuma's Revenge: the real game, a bot for it, its rules and its codec."""
+"""A side-scroller of our own, with jumping, ladders, coins, slimes, three lives and a flag to reach."""

@@ -1,99 +1,62 @@
-"""A player that fetches the key and opens a door, and on the way dawdles, turns back and blunders."""
+"""The recording's player. By turns it plays well, plays carelessly, holds random keys and rests."""
 
-from typing import NamedTuple, Self
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-Keys = tuple[str, ...]
+from worldmodel.core.spec import Action
+from worldmodel.recipes.platformer.level import SPEC, TILE
+from worldmodel.recipes.platformer.physics import State, is_ladder, step
 
-# Heights and places, as the console's memory has them. Height grows upwards.
-TOP, MIDDLE, BOTTOM = 235, 192, 148
-LEFT_LADDER, MIDDLE_LADDER, ROPE, RIGHT_LADDER, KEY = 21, 77, 109, 133, 14
-WHIMS: list[Keys] = [
-    *[()] * 3,
-    *[(way,) for way in ("left", "right", "up", "down", "jump")] * 2,
-    *[(way, other) for way in ("left", "right") for other in ("jump", "jump", "up", "down")],
-    ("up", "jump"),
-    ("down", "jump"),
-]
+# Keys that go together, and how often they are tried.
+MOVES = {"right": 16, "right jump": 12, "left": 6, "left jump": 4, "jump": 2, "": 4, "up": 1, "down": 2, "right up": 1}
+MOODS = {"careful": 0.55, "careless": 0.2, "random": 0.18, "resting": 0.07}
+TRIES, LONGEST_FLIGHT = 4, 20
+# That it takes a ladder, in each frame that it spends at one.
+CLIMB_CHANCE = 0.15
 
 
-class Memory(NamedTuple):
-    room: int
-    x: int
-    y: int
-    skull_x: int
-    lives: int
-    has_key: bool
-    is_dying: bool
-
-    @classmethod
-    def of(cls, ram: np.ndarray) -> Self:
-        room, x, y, skull, lives, things, dying = ram[[3, 42, 43, 47, 58, 65, 55]].tolist()
-        return cls(room, x, y, skull + 33, lives, things > 0, dying > 0)
+@functools.cache
+def _holding(keys: str) -> Action:
+    return SPEC.action(**dict.fromkeys(keys.split(), 1))
 
 
-class Explorer:
-    def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._door = rng, rng.choice(["left", "right"])
-        # Careful games reach the far end of the room, and careless ones try everything near the start.
-        self._whim_chance = rng.choice([0.02, 0.05, 0.1, 0.25])
-        self._whim: list[Keys] = []
-        self._turned_back, self._found_key, self._was_jumping, self._skull_x = 0, False, False, 0
-
-    def __call__(self, now: Memory) -> Keys:
-        rng = self._rng
-        if not self._whim and rng.random() < self._whim_chance:
-            whim = WHIMS[rng.integers(len(WHIMS))]
-            self._whim = [whim] * rng.geometric(0.3 if whim else 0.08)
-        self._turned_back = rng.integers(10, 50) if rng.random() < 0.004 else max(0, self._turned_back - 1)
-        self._found_key |= now.has_key
-        keys = self._whim.pop() if self._whim else self._onward(now, self._found_key != bool(self._turned_back))
-        self._was_jumping, self._skull_x = "jump" in keys, now.skull_x
-        return keys
-
-    def _onward(self, now: Memory, is_homeward: bool) -> Keys:
-        """The room is one path: the top, the middle ladder, the belt, the rope, then down, across and up to the key."""
-        x, y = now.x, now.y
-        if y >= TOP:
-            return self._along_the_top(x, is_homeward)
-        if x == MIDDLE_LADDER and y > MIDDLE:
-            return ("up",) if is_homeward else ("down",)
-        if x == ROPE and y > BOTTOM + 20:
-            return ("up",) if y < 196 else self._leap("left" if is_homeward else "right")
-        if y == BOTTOM:
-            return self._past_the_skull(now, RIGHT_LADDER if is_homeward else LEFT_LADDER)
-        if x < 45:
-            if y < MIDDLE:
-                return ("down",) if is_homeward else ("up",)
-            return _towards(x, LEFT_LADDER, ("down",)) if is_homeward else _towards(x, KEY, self._leap())
-        if x < 100:
-            return _towards(x, MIDDLE_LADDER, ("up",)) if is_homeward else ("right",) if x < 86 else self._leap("right")
-        if y < MIDDLE:
-            return ("up",) if is_homeward else ("down",)
-        if is_homeward:
-            return ("left",) if x > 128 else self._leap("left")
-        return _towards(x, RIGHT_LADDER, ("down",))
-
-    def _along_the_top(self, x: int, is_homeward: bool) -> Keys:
-        way = self._door if is_homeward else "left" if x > MIDDLE_LADDER else "right"
-        if not is_homeward and abs(x - MIDDLE_LADDER) < 3:
-            return ("down",)
-        is_at_a_gap = (82 <= x <= 88 or 46 <= x <= 52) if way == "right" else (66 <= x <= 72 or 102 <= x <= 108)
-        return self._leap(way) if is_at_a_gap else (way,)
-
-    def _past_the_skull(self, now: Memory, ladder: int) -> Keys:
-        keys, way = _towards(now.x, ladder, ("up",)), np.sign(ladder - now.x)
-        is_gone = now.skull_x == self._skull_x
-        if is_gone or not 0 < way * (now.skull_x - now.x) < 19:
-            return keys
-        # Only a skull that rolls this way can be cleared.
-        return self._leap(*keys) if way * (now.skull_x - self._skull_x) < 0 else ()
-
-    def _leap(self, *way: str) -> Keys:
-        """The button must be let go between jumps."""
-        return () if self._was_jumping else (*way, "jump")
+def play(now: Callable[[], State], rng: np.random.Generator) -> Iterator[Action]:
+    for action in _on_foot(now, rng):
+        yield action
+        while is_ladder(now().x, now().y + TILE) or is_ladder(now().x, now().y):
+            if rng.random() > (0.8 if now().pose == "climb" else CLIMB_CHANCE):
+                break
+            yield from [_holding(("up", "up", "up", "down", "")[rng.integers(5)])] * rng.geometric(1 / 7)
 
 
-def _towards(x: int, goal: int, there: Keys) -> Keys:
-    return there if abs(x - goal) < 3 else ("left",) if x > goal else ("right",)
+def _on_foot(now: Callable[[], State], rng: np.random.Generator) -> Iterator[Action]:
+    every_move = [keys for keys, count in MOVES.items() for _ in range(count)]
+
+    def move() -> list[Action]:
+        keys = every_move[rng.integers(len(every_move))]
+        # People tap the jump key as often as they hold it.
+        later = keys.replace("jump", "") if rng.random() < 0.6 else keys
+        return [_holding(keys), *[_holding(later)] * (rng.geometric(1 / 5) - 1)]
+
+    def worth(actions: list[Action]) -> float:
+        """The last action is held until the hero lands."""
+        before = state = now()
+        for action in actions:
+            state = step(state, action)
+        while state.pose == "air" and len(actions) < LONGEST_FLIGHT:
+            actions.append(actions[-1] * _holding("up down left right"))
+            state = step(state, actions[-1])
+        gained = (state.x - before.x) / 100 + (state.collected - before.collected)
+        return gained - 10 * (state.lives < before.lives) + rng.normal(0, 0.25)
+
+    while True:
+        mood = rng.choice([*MOODS], p=[*MOODS.values()])
+        if mood == "resting":
+            yield from [SPEC.action()] * rng.geometric(1 / 25)
+        for _ in range(rng.geometric(1 / 6) * (mood != "resting")):
+            if mood == "random":
+                yield from [(rng.random(len(SPEC.controls)) < 0.3).astype(np.float32)] * rng.geometric(1 / 4)
+            else:
+                yield from max((move() for _ in range(TRIES)), key=worth) if mood == "careful" else move()

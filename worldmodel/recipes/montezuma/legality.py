@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float32, UInt8
 
-from worldmodel.recipes.platformer.reader import Reading, read
-from worldmodel.recipes.platformer.spec import SPEC
+from worldmodel.recipes.montezuma.reader import Reading, read
+from worldmodel.recipes.montezuma.spec import SPEC
 
 Held = Bool[np.ndarray, " time"]
 

@@ -34,7 +34,7 @@ from worldmodel.core.part import Metrics
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 from worldmodel.progress import say
-from worldmodel.recipes.platformer import clustering
+from worldmodel.recipes.montezuma import clustering
 
 # A pixel is a sprite's if no channel is further than this from its colour, out of 2.
 COLOUR_SLACK = 0.25

@@ -4,16 +4,16 @@ from worldmodel.core.registry import register
 from worldmodel.core.schedule import Schedule
 from worldmodel.heads.reward_model import RewardModelConfig
 from worldmodel.models.whamm.refinement import WHAMMConfig
-from worldmodel.recipes.platformer.sprite_codec import SpriteCodecConfig
+from worldmodel.recipes.montezuma.sprite_codec import SpriteCodecConfig
 from worldmodel.training.preset import Preset, Screen
 
 _ONE_ROOM = Screen(256, 256, 15, ("up", "down", "left", "right", "jump"))
 
 # The game leaves nothing to chance, so the likeliest token is taken. A lone token has nothing to be refined from.
-register("platformer")(
+register("montezuma")(
     Preset(
         screen=_ONE_ROOM,
-        game="platformer",
+        game="montezuma",
         frames=245_760,
         codec=SpriteCodecConfig(sprites=("ececec", "c84848"), hud_rows=60, pages=48),
         codec_training=Schedule(),

@@ -7,9 +7,9 @@ import worldmodel as wm
 from worldmodel.engine.model import Model
 from worldmodel.evaluation.rules import EVERY_RULE, kept
 from worldmodel.games.recording import record
-from worldmodel.recipes.platformer.legality import rules
-from worldmodel.recipes.platformer.reader import read
-from worldmodel.recipes.platformer.spec import SPEC
+from worldmodel.recipes.montezuma.legality import rules
+from worldmodel.recipes.montezuma.reader import read
+from worldmodel.recipes.montezuma.spec import SPEC
 from worldmodel.training.preset_file import find_preset
 
 
