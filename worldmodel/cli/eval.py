@@ -86,7 +86,7 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     engine = engine_of(model, program)
     is_bundled = options.model in bundled_names()
     out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
-    rules = given_rules or own_rules(model.trained_on["source"].get("game"))
+    rules = given_rules or own_rules(model.trained_on["source"])
     with tempfile.TemporaryDirectory(prefix="worldmodel-") as scratch:
         store = _unseen(options, model, max(options.clips, options.rollouts if rules else 0), scratch)
         scores = evaluate(

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from worldmodel.core import registry
@@ -78,9 +78,15 @@ class Job:
         return registry.find("game", self.game, f", or a Gymnasium environment, as in {GYM}ALE/Breakout-v5")
 
 
-def own_rules(game: object) -> Any:
-    """The rules that come with that game, if any do."""
-    return getattr(registry.get("game", game), "rules", None)
+def migrated(source: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored `source` under today's names. In release 0.1, the platformer was the Atari room, and had no level."""
+    is_renamed = (source.get("game"), source.get("level")) == ("platformer", None)
+    return {**source, "game": "montezuma"} if is_renamed else dict(source)
+
+
+def own_rules(source: Mapping[str, Any]) -> Any:
+    """The rules that come with a recording's game, if any do."""
+    return getattr(registry.get("game", migrated(source).get("game")), "rules", None)
 
 
 def _require_recordable(width: int, height: int) -> None:

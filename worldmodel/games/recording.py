@@ -22,7 +22,7 @@ from worldmodel.data.store import (
     require_new,
     writing_alone,
 )
-from worldmodel.games.job import GYM, Job
+from worldmodel.games.job import GYM, Job, migrated
 from worldmodel.games.processes import played_elsewhere
 from worldmodel.games.runs import PIECE, Piece, played
 from worldmodel.progress import progress_bar
@@ -41,7 +41,7 @@ def record_again(source: Mapping[str, Any], out: str | os.PathLike[str], frames:
     if ":" in source["game"].removeprefix(GYM):
         raise UserError(f"{source['game']!r} names a module, which is not run unasked. Record it, and give --data.")
     size = tuple(source["size"]) if "size" in source else None
-    return record_job(Job(source["game"], seed, source["level"], size), out, frames)
+    return record_job(Job(migrated(source)["game"], seed, source["level"], size), out, frames)
 
 
 def record_job(job: Job, out: str | os.PathLike[str], frames: int, processes: int | None = None) -> Episodes:
@@ -98,8 +98,8 @@ def begun(job: Job, out: str | os.PathLike[str]) -> Episodes | None:
     if not is_store(out):
         return require_new(epath.Path(out))
     store = Episodes(out)
-    if store.source != job.source:
-        raise UserError(f"{out} holds another recording, {store.source}. Nothing is overwritten: choose a new folder.")
+    if migrated(store.source) != job.source:
+        raise UserError(f"{out} holds another recording, {migrated(store.source)}. Nothing is overwritten: choose a new folder.")
     return store
 
 

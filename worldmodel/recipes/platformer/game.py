@@ -8,6 +8,7 @@ from worldmodel.games.game import Bot, Game, Step
 from worldmodel.recipes.platformer import bot, physics
 from worldmodel.recipes.platformer.level import SPEC
 from worldmodel.recipes.platformer.picture import render
+from worldmodel.recipes.platformer.rules import rules
 
 WIN_REWARD = 10
 
@@ -17,6 +18,7 @@ class Platformer(Game):
     """A run goes on through the end of a game and into the next, so that a model learns to begin again."""
 
     spec, default_level, longest_run = SPEC, "meadow", 2048
+    rules = staticmethod(rules)
 
     def __init__(self) -> None:
         self._state = physics.START

@@ -89,7 +89,7 @@ def _tiles(x: int, y: int) -> set[str]:
     return {tile_at(x + across, y + down) for across in (0, HERO_WIDTH - 1) for down in (0, TILE - 1)}
 
 
-def _is_free(x: int, y: int) -> bool:
+def is_free(x: int, y: int) -> bool:
     return _tiles(x, y).isdisjoint(SOLID)
 
 
@@ -97,29 +97,29 @@ def is_ladder(x: int, y: int) -> bool:
     return tile_at(x + HERO_WIDTH // 2, y) == "H"
 
 
-def _is_supported(x: int, y: int) -> bool:
+def is_supported(x: int, y: int) -> bool:
     """The top of a ladder bears the hero too."""
-    return not _is_free(x, y + 1) or (is_ladder(x, y + TILE) and not is_ladder(x, y + TILE - 1))
+    return not is_free(x, y + 1) or (is_ladder(x, y + TILE) and not is_ladder(x, y + TILE - 1))
 
 
 def _walked(state: State, way: int, ducks: bool) -> State:
     if not way:
         return state
     x = state.x + WALK * way
-    is_held = (ducks and state.pose in ("stand", "duck")) or x < state.camera or not _is_free(x, state.y)
+    is_held = (ducks and state.pose in ("stand", "duck")) or x < state.camera or not is_free(x, state.y)
     return state._replace(x=state.x if is_held else x, facing=way)
 
 
 def _moved(state: State, way: int, jumps: bool) -> State:
     """Up or down."""
-    x, y, is_standing = state.x, state.y, state.pose in ("stand", "duck") and _is_supported(state.x, state.y)
+    x, y, is_standing = state.x, state.y, state.pose in ("stand", "duck") and is_supported(state.x, state.y)
     if jumps and (is_standing or state.pose == "climb"):
         return _flown(state, JUMP, "air")
     if (way or state.pose == "climb") and state.pose != "float" and is_ladder(x, y + TILE - 1 + (way > 0)):
         for _ in range(CLIMB):
-            y += way * (_is_free(x, y + way) and is_ladder(x, y + TILE - 1 + (way > 0)))
+            y += way * (is_free(x, y + way) and is_ladder(x, y + TILE - 1 + (way > 0)))
         if y != state.y or not is_standing:
-            return state._replace(y=y, fall=0, pose="stand" if _is_supported(x, y) else "climb")
+            return state._replace(y=y, fall=0, pose="stand" if is_supported(x, y) else "climb")
     if is_standing:
         return state._replace(pose="duck" if way > 0 else "stand")
     if state.pose == "float":
@@ -130,11 +130,11 @@ def _moved(state: State, way: int, jumps: bool) -> State:
 def _flown(state: State, fall: int, pose: Pose) -> State:
     x, y, way = state.x, state.y, 1 if fall > 0 else -1
     for _ in range(abs(fall)):
-        if not _is_free(x, y + way) or (way > 0 and _is_supported(x, y)):
+        if not is_free(x, y + way) or (way > 0 and is_supported(x, y)):
             fall = 0
             break
         y += way
-    has_landed = fall >= 0 and _is_supported(x, y)
+    has_landed = fall >= 0 and is_supported(x, y)
     return state._replace(y=y, fall=0 if has_landed else fall, pose="stand" if has_landed else pose)
 
 

@@ -21,7 +21,7 @@ def _stamp(numbers: np.ndarray, sprite: np.ndarray, x: int, y: int) -> None:
 
 
 @functools.cache
-def _scenery() -> np.ndarray:
+def scenery() -> np.ndarray:
     numbers = np.full((HEIGHT, WIDTH), art.number("s"), np.uint8)
     for tile, sprite in art.TILES.items():
         for x, y in places_of(tile):
@@ -48,7 +48,7 @@ def render(state: State) -> Picture:
             _stamp(numbers, art.COIN, 104 + TILE * dot, 120)
         return art.PALETTE[numbers]
     scene = numbers[HUD_ROWS:]
-    scene[:] = _scenery()[:, state.camera : state.camera + SPEC.width]
+    scene[:] = scenery()[:, state.camera : state.camera + SPEC.width]
     for x, y in state.coins:
         _stamp(scene, art.COIN, x - state.camera, y)
     for x, y, heading, squashed in state.slimes:
