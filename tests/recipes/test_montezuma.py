@@ -1,21 +1,24 @@
-"""The real platformer, and whether its rules pass real frames and catch faults that are planted in them."""
+"""The Atari room, and whether its rules pass real frames and catch faults that are planted in them."""
+
+import json
 
 import numpy as np
 import pytest
 
 import worldmodel as wm
-from worldmodel.engine.model import Model
-from worldmodel.evaluation.rules import EVERY_RULE, kept
-from worldmodel.games.recording import record
+from worldmodel.core.parameters import named_weights
+from worldmodel.data.identity import digest_of_values
+from worldmodel.engine.config import ModelConfig
+from worldmodel.games.job import own_rules
+from worldmodel.games.recording import record, record_again
 from worldmodel.recipes.montezuma.legality import rules
 from worldmodel.recipes.montezuma.reader import read
 from worldmodel.recipes.montezuma.spec import SPEC
-from worldmodel.training.preset_file import find_preset
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return record("platformer", tmp_path_factory.mktemp("platformer") / "store", frames=1024, seed=1)
+    return record("montezuma", tmp_path_factory.mktemp("montezuma") / "store", frames=1024, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -129,22 +132,30 @@ def test_points_for_nothing_are_caught(store):
     assert broken(frames, np.zeros((7, 1, 5), np.float32)) == ["the score changes legally"]
 
 
-def test_the_bundled_model_is_its_preset_and_opens_as_the_game_does(store):
-    model, preset = Model.open("platformer"), find_preset("platformer")
-    assert (model.config.codec, model.config.dynamics) == (preset.codec, preset.dynamics)
-    np.testing.assert_array_equal(model.starts, store[0].frames[:1])
+# As release 0.1 wrote them for its `platformer`.
+SOURCE = {"game": "platformer", "level": None, "seed": 1}
+PARTS = json.loads("""
+{"codec": {"kind": "flipbook", "sprites": ["ececec", "c84848"], "hud_rows": 60, "side": 32, "poses": 64, "band": 32,
+"pages": 48, "surveyed": 4096}, "dynamics": {"kind": "whamm", "layers": 3, "width": 192, "heads": 4, "kv_heads": 2,
+"mlp_ratio": 4, "window": 16, "reach": 0, "code_width": 128, "clip_frames": 32, "wear": 0.0, "temperature": 0.0,
+"top_p": 1.0, "refiner_layers": 0, "condition_width": 32, "sampling_steps": 1, "own_output_share": 0.0},
+"scorekeeper": {"kind": "scorekeeper", "width": 32}}
+""")
 
 
-@pytest.mark.slow
-def test_the_bundled_model_keeps_the_rules_and_pays_for_the_key(store):
-    engine = wm.load("platformer")
-    assert kept(engine, store, rules, rollouts=8, worlds=8).generated[EVERY_RULE] >= 0.95
-    episode = next(each for each in store if 100 in each.extras["rewards"][20:])
-    moment = 20 + episode.extras["rewards"][20:].tolist().index(100)
-    before = np.s_[None, moment - 16 : moment - 1]
-    state, rewards = engine.reset(episode.frames[before], episode.actions[before][:, :-1]), []
-    for action in episode.actions[moment - 2 : moment + 3]:
-        state, frames = engine.step(state, action)
-        rewards.append(float(engine.score(state)[0][0, 0]))
-    assert read(np.asarray(frames[0, 0])).score == 100
-    assert 50 < sum(rewards) < 150
+def test_a_stored_model_of_the_room_fits_its_weights_and_is_judged_as_the_room(tmp_path, store):
+    config, preset = ModelConfig.from_json({"spec": SPEC.to_json()} | PARTS), wm.preset("montezuma")
+    assert (config.codec, config.dynamics) == (preset.codec, preset.dynamics)
+    shapes = sorted((name, each.shape) for name, each in named_weights(config.abstract()).items())
+    assert digest_of_values(shapes) == "88f7b701df10172b16ea4cf1698fa3d3"
+    assert own_rules(SOURCE) is rules
+    np.testing.assert_array_equal(record_again(SOURCE, tmp_path / "again", 8, 1)[0].frames, store[0].frames[:8])
+
+
+def test_a_stored_recording_of_the_room_goes_on_as_the_room_alone(tmp_path, store):
+    header = (path := tmp_path / "old") / "store.json"
+    record("montezuma", path, frames=8, seed=1)
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"source": SOURCE}))
+    with pytest.raises(wm.UserError, match="montezuma"):
+        record("platformer", path, frames=16, seed=1)
+    assert sum(record("montezuma", path, frames=16, seed=1).reader.lengths) >= 16

@@ -78,7 +78,7 @@ def test_a_world_model_learns_to_move_a_sprite_by_whole_pixels(tmp_path):
     wm.write_episodes(tmp_path / "store", SPEC, map(episode, range(4)))
     flags = "--codec.sprites ffffff ff0000 --codec.hud-rows 4 --codec.side 8 --codec.band 8 --codec.poses 2"
     flags += " --dynamics.layers 1 --dynamics.width 64 --dynamics-training.batch 8 --steps 200"
-    main(["train", "platformer", "--data", str(tmp_path / "store"), "--out", str(tmp_path / "run"), *flags.split()])
+    main(["train", "montezuma", "--data", str(tmp_path / "store"), "--out", str(tmp_path / "run"), *flags.split()])
     engine, real = wm.load(tmp_path / "run", "seq=2,space=2"), episode(9)
     state = engine.reset(frames=real.frames[None, :1])
     for action, frame in zip(real.actions[:20], real.frames[1:], strict=False):

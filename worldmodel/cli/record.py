@@ -22,7 +22,7 @@ class Record:
     """Record the real game into an episode store, played by a bot or by you. Run again, it goes on where it stopped."""
 
     game: Positional[str]
-    """doom, platformer, race, duel, a plug-in's game, or gym: and a Gymnasium environment, as in gym:ALE/Breakout-v5"""
+    """doom, platformer, race, duel, montezuma, a plug-in's game, or gym: and a Gymnasium environment's name"""
     out: Positional[str]
     """The store's folder."""
     frames: int | None = None

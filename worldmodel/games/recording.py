@@ -99,7 +99,9 @@ def begun(job: Job, out: str | os.PathLike[str]) -> Episodes | None:
         return require_new(epath.Path(out))
     store = Episodes(out)
     if migrated(store.source) != job.source:
-        raise UserError(f"{out} holds another recording, {migrated(store.source)}. Nothing is overwritten: choose a new folder.")
+        raise UserError(
+            f"{out} holds another recording, {migrated(store.source)}. Nothing is overwritten: choose a new folder."
+        )
     return store
 
 

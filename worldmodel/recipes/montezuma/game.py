@@ -1,4 +1,4 @@
-"""The platformer, for the recorder."""
+"""The room, for the recorder."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ ENVIRONMENT, FIRST_ROOM = "ALE/MontezumaRevenge-v5", 1
 
 
 @register("montezuma")
-class Platformer(Game):
+class Montezuma(Game):
     """A game ends with the last life, or on leaving the room. Its last picture is the first of the next game, so that
     a model learns to begin again."""
 
@@ -29,7 +29,7 @@ class Platformer(Game):
 
     @classmethod
     @contextlib.contextmanager
-    def launch(cls, level: str | None) -> Iterator["Platformer"]:
+    def launch(cls, level: str | None) -> Iterator["Montezuma"]:
         with contextlib.closing(gym.make(ENVIRONMENT, repeat_action_probability=0.0)) as env:
             yield cls(env)
 

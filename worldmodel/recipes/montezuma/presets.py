@@ -1,4 +1,4 @@
-"""How the bundled platformer is trained."""
+"""How a model of the room is trained. Its art is not ours, so none is bundled."""
 
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Schedule

@@ -1,4 +1,4 @@
-"""The platformer's picture, rate and controls."""
+"""The room's picture, rate and controls."""
 
 from worldmodel.core.spec import Spec
 

@@ -32,11 +32,14 @@ def _kept(before: Reading, action: Action, after: Reading) -> dict[str, bool]:
     is_held = (down and is_standing) or wanted < before.camera or not is_free(wanted, before.y)
     takes_off = jump and is_standing and is_supported(after.x, before.y) and is_free(after.x, before.y - 1)
     dies = after.pose == "burst" and before.pose not in ("burst", None)
-    is_by_a_coin = any(max(abs(after.x + HERO_WIDTH // 2 - x - 8), abs(after.y - y)) <= COIN_REACH for x, y in START.coins)
+    is_by_a_coin = any(
+        max(abs(after.x + HERO_WIDTH // 2 - x - 8), abs(after.y - y)) <= COIN_REACH for x, y in START.coins
+    )
     gained = after.count - before.count
     held = {
         "there is one whole hero": after.pose is not None,
-        "the scenery is the level's": after.stray <= MOST_STRAY and (is_new or 0 <= after.camera - before.camera <= WALK),
+        "the scenery is the level's": after.stray <= MOST_STRAY
+        and (is_new or 0 <= after.camera - before.camera <= WALK),
         "the hero keeps out of walls": after.pose is None or is_free(after.x, after.y),
         "stands only on something": after.pose not in ("stand", "duck") or is_supported(after.x, after.y),
         "walks the way the stick points": not goes_on or after.x == (before.x if is_held else wanted),

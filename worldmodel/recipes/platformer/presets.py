@@ -1,0 +1,24 @@
+"""How the bundled platformer is trained: as `train auto` chose for its recordings, and then a reward model."""
+
+from worldmodel.codecs.palette import PaletteConfig
+from worldmodel.core.registry import register
+from worldmodel.core.schedule import Schedule
+from worldmodel.heads.reward_model import RewardModelConfig
+from worldmodel.models.delta.family import DeltaConfig
+from worldmodel.recipes.platformer.level import SPEC
+from worldmodel.training.preset import Preset, Screen
+
+register("platformer")(
+    Preset(
+        screen=Screen(SPEC.width, SPEC.height, SPEC.fps, SPEC.controls),
+        game="platformer",
+        frames=102_400,
+        rare_share=0.25,
+        codec=PaletteConfig(13),
+        codec_training=Schedule(),
+        dynamics=DeltaConfig(4, 160, heads=5, kv_heads=5, cells=32, scroll_columns=4, hud_top=22),
+        dynamics_training=Schedule(steps=11_600, batch=7, learning_rate=8e-3, save_every=500),
+        scorekeeper=RewardModelConfig(width=32),
+        scorekeeper_training=Schedule(steps=600, batch=32, learning_rate=2e-2, save_every=1000),
+    )
+)
