@@ -55,7 +55,7 @@ def test_the_last_life_and_the_flag_each_lead_to_a_new_game():
 def test_no_keys_get_the_hero_into_a_wall_or_off_the_screen(seed, place):
     rng = np.random.default_rng(seed)
     state = START._replace(camera=4 * place, x=4 * place + 48, y=0, pose="float")
-    for each in played(state, (rng.random((60, 5)) < [0.3, 0.3, 0.2, 0.6, 0.4]).repeat(3, axis=0)):
+    for each in played(state, (rng.random((60, 5)) < [0.3, 0.3, 0.2, 0.6, 0.4]).astype(np.float32).repeat(3, axis=0)):
         assert is_free(each.x, each.y) and 0 <= each.x - each.camera < SPEC.width and each.y < 14 * TILE
 
 

@@ -23,7 +23,7 @@ class Step(NamedTuple):
     """One for everybody, or one for each player."""
     is_over: bool = False
     has_ended: bool = False
-    """Whether the game has ended by its own rules, and not by a limit on time. One that begins again need not be over."""
+    """Whether the game has ended by its own rules, and not by a limit on time. It may go on into another."""
 
 
 class Game:
