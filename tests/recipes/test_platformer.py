@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import worldmodel as wm
 from worldmodel.engine.model import Model
 from worldmodel.evaluation.rules import EVERY_RULE, kept
-from worldmodel.games.recording import record
+from worldmodel.games.recording import record_again
 from worldmodel.recipes.platformer import bot
 from worldmodel.recipes.platformer.level import SPEC, TILE, WIDTH
 from worldmodel.recipes.platformer.physics import CURTAIN_FRAMES, ENDING_FRAMES, START, Slime, is_free, step
@@ -106,7 +106,7 @@ def test_the_bundled_model_is_its_preset_and_opens_as_the_game_does():
 
 @pytest.mark.slow
 def test_a_recording_marks_each_games_end_and_the_bundled_model_keeps_its_rules(tmp_path):
-    store = record("platformer", tmp_path / "store", frames=2048, seed=1)
+    store = record_again(Model.open("platformer").trained_on["source"], tmp_path / "store", frames=2048, seed=1)
     ends = [(episode, at) for episode in store for at in np.flatnonzero(episode.extras["ends"])]
     assert len(ends) > 1
     assert all([read(view).is_ending for view in each.frames[at : at + 2, 0]] == [False, True] for each, at in ends)

@@ -18,7 +18,7 @@ from worldmodel.engine.mirror import run_on_host_0
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.engine.program import Program
 from worldmodel.evaluation.report import CLIP_FRAMES, Scores, evaluate
-from worldmodel.games.job import own_rules
+from worldmodel.games.job import migrated, own_rules
 from worldmodel.games.recording import EPISODE_FRAMES, record_again
 from worldmodel.layers.resnet import open_resnet
 from worldmodel.progress import say
@@ -125,7 +125,7 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
             say(f"Scoring the {frames:,} frames that the run held out.{overlap}{parent}")
             return held
     if options.data is not None and store is not None:
-        if seen or (source and store.source == source):
+        if seen or (source and migrated(store.source) == migrated(source)):
             say("warning: the model was trained on these episodes, so the scores flatter it.")
         return store
     if "game" not in source:

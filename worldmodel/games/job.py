@@ -30,7 +30,7 @@ class Job:
 
     def __post_init__(self) -> None:
         cls = self._class
-        if self.level and not cls.has_levels:
+        if self.level and self.level != cls.default_level and not cls.has_levels:
             raise UserError(f"{self.game} has no levels. Leave --level out.")
         if self.is_human and hasattr(cls, "spec") and (players := cls.spec.players) > 1:
             raise UserError(

@@ -9,7 +9,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.data.store import Episodes, is_store
 from worldmodel.engine import distributed
 from worldmodel.files import in_bucket
-from worldmodel.games.job import Job
+from worldmodel.games.job import Job, migrated
 from worldmodel.games.recording import record
 from worldmodel.presets.recordings import are_the_same, note_recordings
 from worldmodel.progress import say
@@ -48,7 +48,7 @@ def _gather(run: epath.Path, preset: Preset, recordings: str | None) -> None:
     out = run / RECORDINGS
     left = Episodes(out) if is_store(out) else None
     if recordings is None:
-        if left is not None and left.source != Job(str(preset.game), 0, preset.level).source:
+        if left is not None and migrated(left.source) != Job(str(preset.game), 0, preset.level).source:
             _set_aside(run)
         record(str(preset.game), out, preset.frames, seed=0, level=preset.level)
         return
