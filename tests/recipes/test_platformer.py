@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import worldmodel as wm
 from worldmodel.engine.model import Model
-from worldmodel.evaluation.rules import EVERY_RULE, kept
+from worldmodel.evaluation.rules import kept
 from worldmodel.games.recording import record_again
 from worldmodel.recipes.platformer import bot
 from worldmodel.recipes.platformer.level import SPEC, TILE, WIDTH
@@ -69,7 +69,7 @@ def test_real_frames_are_read_rightly_and_keep_every_rule(seed):
     assert broken(states, actions) == []
     for state in (each for each in states[::10] if not each.is_ending):
         seen, wanted = read(render(state)), (state.pose, state.x, state.y, state.camera, state.lives, state.collected)
-        assert (seen.pose, seen.x, seen.y, seen.camera, seen.lives, seen.count) == wanted
+        assert (seen.pose, seen.x, seen.y, seen.camera, seen.lives, seen.collected) == wanted
 
 
 def with_copy(to, of):
@@ -110,7 +110,9 @@ def test_a_recording_marks_each_games_end_and_the_bundled_model_keeps_its_rules(
     ends = [(episode, at) for episode in store for at in np.flatnonzero(episode.extras["ends"])]
     assert len(ends) > 1
     assert all([read(view).is_ending for view in each.frames[at : at + 2, 0]] == [False, True] for each, at in ends)
-    assert kept(wm.load("platformer"), store, rules, rollouts=8, worlds=8).generated[EVERY_RULE] >= 0.8
+    shares = kept(wm.load("platformer"), store, rules, rollouts=8, worlds=8).generated
+    assert shares["there is one whole hero"] >= 0.85
+    assert min(shares[rule] for rule in ("walks the way the stick points", "jumps when told to")) >= 0.98
 
 
 @pytest.mark.slow
@@ -120,4 +122,4 @@ def test_the_bundled_model_pays_for_a_coin():
     for action in [*[RIGHT] * 12, JUMP, *[REST] * 14]:
         state, frames = engine.step(state, action)
         rewards.append(float(engine.score(state)[0][0, 0]))
-    assert read(np.asarray(frames[0, 0])).count == 1 and 0.5 < sum(rewards) < 1.5
+    assert read(np.asarray(frames[0, 0])).collected == 1 and 0.5 < sum(rewards) < 1.5

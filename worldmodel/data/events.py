@@ -32,7 +32,7 @@ def _pieces(reader: Reader, overlap: int) -> list[tuple[int, int, int]]:
 
 def rewards_and_ends(latents: Reader) -> Events:
     """Each weighs the more, the fewer there are with its outcome."""
-    found = [np.zeros((0, 4))]
+    found: list[np.ndarray] = [np.zeros((0, 4))]
     for sequence, start, stop in _pieces(latents, 1):
         arrays = latents.read(sequence, start, stop)
         outcomes = np.stack([np.abs(np.nan_to_num(arrays[REWARDS])).sum(axis=1), arrays[ENDS]], 1)[: stop - start - 1]

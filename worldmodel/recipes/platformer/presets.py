@@ -17,8 +17,8 @@ register("platformer")(
         codec=PaletteConfig(13),
         codec_training=Schedule(),
         dynamics=DeltaConfig(4, 160, heads=5, kv_heads=5, cells=32, scroll_columns=4, hud_top=22),
-        dynamics_training=Schedule(steps=11_600, batch=7, learning_rate=8e-3, save_every=500),
+        dynamics_training=Schedule(steps=12_000, batch=7, learning_rate=8e-3, save_every=500),
         scorekeeper=RewardModelConfig(width=32),
-        scorekeeper_training=Schedule(steps=600, batch=32, learning_rate=2e-2, save_every=1000),
+        scorekeeper_training=Schedule(steps=600, batch=32, learning_rate=5e-3, save_every=1000),
     )
 )

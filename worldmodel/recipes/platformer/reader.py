@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     y: int
     """In the level."""
     lives: int
-    count: int
+    collected: int
 
 
 def read(view: Picture) -> Reading:

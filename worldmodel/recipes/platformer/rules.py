@@ -35,7 +35,7 @@ def _kept(before: Reading, action: Action, after: Reading) -> dict[str, bool]:
     is_by_a_coin = any(
         max(abs(after.x + HERO_WIDTH // 2 - x - 8), abs(after.y - y)) <= COIN_REACH for x, y in START.coins
     )
-    gained = after.count - before.count
+    gained = after.collected - before.collected
     held = {
         "there is one whole hero": after.pose is not None,
         "the scenery is the level's": after.stray <= MOST_STRAY
@@ -45,7 +45,7 @@ def _kept(before: Reading, action: Action, after: Reading) -> dict[str, bool]:
         "walks the way the stick points": not goes_on or after.x == (before.x if is_held else wanted),
         "jumps when told to": not (goes_on and takes_off) or after.y < before.y,
         "lives change legally": ILLEGIBLE != after.lives == (LIVES if is_new else before.lives - dies),
-        "coins are counted legally": after.count != ILLEGIBLE
-        and (after.count == 0 if is_new else gained == 0 or (gained in (1, 2) and is_by_a_coin)),
+        "coins are counted legally": after.collected != ILLEGIBLE
+        and (after.collected == 0 if is_new else gained == 0 or (gained in (1, 2) and is_by_a_coin)),
     }
     return {name: each or after.is_ending for name, each in held.items()}
