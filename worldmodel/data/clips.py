@@ -38,16 +38,22 @@ class Events(NamedTuple):
     weights: np.ndarray
 
 
+def even_pieces(reader: Reader, most: int, overlap: int) -> list[tuple[int, int, int]]:
+    """An even sample of about `most` steps: each piece's sequence, first step and end. Neighbours share `overlap`."""
+    pieces = [
+        (sequence, start, min(start + PIECE_STEPS + overlap, length))
+        for sequence, length in enumerate(reader.lengths)
+        # A piece has at least one move.
+        for start in range(0, length - max(1, overlap), PIECE_STEPS)
+    ]
+    return pieces[:: math.ceil(sum(reader.lengths) / most)]
+
+
 class HeldActions:
     """A reader's actions alone, in memory. Of a large store it keeps an even sample."""
 
     def __init__(self, reader: SequenceReader) -> None:
-        pieces = [
-            (index, start, min(start + PIECE_STEPS, length))
-            for index, length in enumerate(reader.lengths)
-            for start in range(0, length - 1, PIECE_STEPS)
-        ]
-        kept = pieces[:: math.ceil(sum(reader.lengths) / MAX_HELD_STEPS)]
+        kept = even_pieces(reader, MAX_HELD_STEPS, overlap=0)
         # A copy, or it would keep the rest of its record alive.
         self._actions = [reader.read(*piece)["actions"].copy() for piece in kept]
         self.lengths, self.episodes = [len(actions) + 1 for actions in self._actions], [piece[0] for piece in kept]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy.ndimage
 
-from worldmodel.data.clips import PIECE_STEPS, Events, Reader
+from worldmodel.data.clips import Events, Reader, even_pieces
 from worldmodel.data.outcomes import ENDS, REWARDS
 
 # Of a larger store, an even sample is searched.
@@ -20,20 +20,10 @@ FEW_CHANGES = 20
 LEAST_CHANGE = 0.5
 
 
-def _pieces(reader: Reader, overlap: int) -> list[tuple[int, int, int]]:
-    """Each one's sequence, first step and end. It shares `overlap` steps with the next."""
-    pieces = [
-        (sequence, start, min(start + PIECE_STEPS + overlap, length))
-        for sequence, length in enumerate(reader.lengths)
-        for start in range(0, length - overlap, PIECE_STEPS)
-    ]
-    return pieces[:: math.ceil(sum(reader.lengths) / MAX_SEARCHED_STEPS)]
-
-
 def rewards_and_ends(latents: Reader) -> Events:
     """Each weighs the more, the fewer there are with its outcome."""
     found: list[np.ndarray] = [np.zeros((0, 4))]
-    for sequence, start, stop in _pieces(latents, 1):
+    for sequence, start, stop in even_pieces(latents, MAX_SEARCHED_STEPS, 1):
         arrays = latents.read(sequence, start, stop)
         outcomes = np.stack([np.abs(np.nan_to_num(arrays[REWARDS])).sum(axis=1), arrays[ENDS]], 1)[: stop - start - 1]
         moves = np.flatnonzero(outcomes.any(axis=1))
@@ -46,7 +36,7 @@ def rewards_and_ends(latents: Reader) -> Events:
 def rare_events(latents: Reader) -> Events:
     """The less often its place changes at all, the more an event weighs. A thing that only sets off counts little."""
     found, counts = [np.zeros((0, 3), np.int64)], np.zeros(1)
-    for sequence, start, stop in _pieces(latents, QUIET_FRAMES + 1):
+    for sequence, start, stop in even_pieces(latents, MAX_SEARCHED_STEPS, QUIET_FRAMES + 1):
         changes = _changes(latents, sequence, start, stop)
         counts = counts + changes.sum(axis=0).ravel()
         nearby = scipy.ndimage.maximum_filter(changes, (1, 1, 3, 3))
