@@ -132,7 +132,7 @@ def test_no_share_is_overstated_when_the_last_two_steps_are_heard_of_at_once(ste
             now[0] = min(step + 0.99, steps)
             written.add({"loss": 1.0, "gradient_norm": 1.0}, 0.5, 0)
             if step % log.LOG_EVERY == 0 or step == steps:
-                written.write(step, {})
+                written.write(step, steps, {})
     for figures in seen:
         assert (figures["mfu"], figures["input_wait"]) == pytest.approx((0.5, 0.5), abs=0.06)
         assert figures["frames_per_second"] == pytest.approx(8, abs=1)

@@ -12,6 +12,7 @@ from parallel.layout import Layout
 from parallel.mesh import DeviceMesh
 from parallel.slices import Slice
 from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.codecs.palette import PaletteConfig
 from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.codecs.upsampler import UpsamplerConfig
 from worldmodel.core import registry
@@ -22,6 +23,7 @@ from worldmodel.engine.program import Program
 from worldmodel.kernels.backend import Backend
 from worldmodel.kernels.op import OPS
 from worldmodel.kernels.xla_options import compiler_options
+from worldmodel.models.delta.family import DeltaConfig
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.multiverse.family import MultiverseConfig
 from worldmodel.models.wham.decoding import WHAMConfig
@@ -34,6 +36,11 @@ SPEC = wm.Spec(120, 136, 1, 30, ("left", "right"))
 SIZES = dict(layers=1, width=256, heads=8, kv_heads=8, window=2, clip_frames=4)
 TOKENS = TokeniserConfig(8, 64, 2, 1, 1)
 FAMILIES = {
+    "delta": ModelConfig(
+        SPEC,
+        PaletteConfig(),
+        DeltaConfig(1, 256, 8, 8, cells=128, context_frames=2, scored_frames=2, scroll_rows=2, scroll_columns=3),
+    ),
     "dit": ModelConfig(
         SPEC,
         AutoencoderConfig(4, 4, (16, 16), (128, 32), encoder_blocks=0, decoder_blocks=1),
