@@ -95,7 +95,10 @@ class Canvas:
         (down, across), wanted = self.reach, self._bands(after)[1]
         scrolls = itertools.product(range(-down, down + 1), range(-across, across + 1))
         scrolls = jnp.array(sorted(scrolls, key=lambda scroll: np.abs(scroll).sum()), jnp.int32)
-        around = _padded(self._bands(before)[1], (down, down), (across, across))
+        # With the margins that it is drawn with. Over a plain texture, wrong ones would outvote the few things on it.
+        around = self._bands(before)[1]
+        for axis, reach in enumerate(self.reach, 2):
+            around = _continued(around, reach, reach, axis) if reach else around
 
         def changed(scroll: Array) -> Array:
             moved = jax.lax.dynamic_slice(around, (0, 0, down + scroll[0], across + scroll[1]), wanted.shape)
