@@ -99,7 +99,9 @@ def test_each_side_of_a_contest_learns_from_its_own_loss_alone():
         jax.random.split(jax.random.key(0)),
     )
     gradient = jax.jit(
-        jax.grad(lambda each, at: loss_with_critics(critics, each, None, frames, keys, Axis(), at)["loss"])
+        jax.grad(
+            lambda each, at: loss_with_critics(critics, each, None, frames, frames[::-1], keys, Axis(), at)["loss"]
+        )
     )
     early, late, plain = gradient(contest, 0.0), gradient(contest, 0.5), gradient(contest.codec, 0.5)
 

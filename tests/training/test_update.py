@@ -49,7 +49,7 @@ STAGES = {
         "codec",
         toy.DIT,
         codec_loss(Critics()),
-        {"frames": RNG.integers(0, 256, (1, 1, 12, 20, 3), np.uint8)},
+        {"frames": RNG.integers(0, 256, (2, 1, 12, 20, 3), np.uint8)},
         False,
     ),
     "parallel": ("dynamics", PARALLEL, FAMILY, LATENTS, False),

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from parallel.axis import Axis
 from parallel.spatial import Strips
-from worldmodel.codecs.pixels import as_pixels, edge_error, noised, of_each, random_crops, split_each
+from worldmodel.codecs.pixels import as_pixels, edge_error, noised, of_each, pixel_weights, random_crops, split_each
 from worldmodel.codecs.scale import calibrated
 from worldmodel.core.codec import (
     Codec,
@@ -148,13 +148,21 @@ class Autoencoder(Codec):
         return self.decoder(strip, Strips(space, latent.shape[1]))
 
     def loss(self, frames: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss = no_extra_loss) -> Metrics:
+        return self.loss_by_change(frames, frames, keys, space, extra_loss)
+
+    def loss_by_change(
+        self, frames: Frames, following: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss
+    ) -> Metrics:
         """Half the time the latent is moved by part of a cell, and must then decode to the picture moved as far.
 
         That lets a model move the last latent along a flow, where it would otherwise have to redraw it.
         """
         crop_keys, choice_keys, shift_keys, detour_keys, noise_keys = split_each(keys, 5)
         factor = self.config.factor
-        pixels = random_crops(as_pixels(frames, factor), self.config.crop, factor, crop_keys)
+        whole = as_pixels(frames, factor)
+        weighted = jnp.concatenate([whole, pixel_weights(whole, as_pixels(following, factor))], axis=-1)
+        weighted = random_crops(weighted, self.config.crop, factor, crop_keys)
+        pixels = weighted[..., :3]
         latent = self.encoder.of_whole(pixels, space)
 
         is_moved = jax.vmap(jax.random.bernoulli)(choice_keys)[:, None]
@@ -165,11 +173,11 @@ class Autoencoder(Codec):
         strip = space.share(noised(moved, LATENT_NOISE, noise_keys), along=1)
         decoded = space.gather(self.decoder(strip, Strips(space, latent.shape[1])), along=1, total=pixels.shape[1])
 
-        target, in_crop = of_each(_shifted, pixels, shifts)
-        decoded, target = decoded * in_crop, target * in_crop
-        squared, edges = jnp.mean((decoded - target) ** 2), edge_error(decoded, target)
-        loss = squared + EDGE_WEIGHT * edges + LATENT_PRICE * jnp.mean(latent**2)
-        return extra_loss({"loss": loss, "squared_error": squared}, decoded, target)
+        weighted, in_crop = of_each(_shifted, weighted, shifts)
+        decoded, (target, weights) = decoded * in_crop, jnp.split(weighted * in_crop, [3], axis=-1)
+        squared, edges = (decoded - target) ** 2, edge_error(decoded, target)
+        loss = jnp.mean(weights * squared) + EDGE_WEIGHT * edges + LATENT_PRICE * jnp.mean(latent**2)
+        return extra_loss({"loss": loss, "squared_error": squared.mean()}, decoded, target)
 
     def calibrated(self, frames: Frames) -> "Autoencoder":
         return calibrated(self, frames)

@@ -73,6 +73,7 @@ def loss_with_critics(
     trained: Codec | WithDiscriminator,
     resnet: ResNet | None,
     frames: Frames,
+    following: Frames,
     keys: PRNGKeyArray,
     space: Axis,
     progress: Array,
@@ -94,4 +95,4 @@ def loss_with_critics(
             loss += critics.adversarial * (metrics["discriminator"] + is_heeded * metrics["adversarial"])
         return metrics | {"loss": loss}
 
-    return codec_of(trained).loss(frames, keys, space, extra_loss)
+    return codec_of(trained).loss_by_change(frames, following, keys, space, extra_loss)

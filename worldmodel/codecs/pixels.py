@@ -10,7 +10,11 @@ from jaxtyping import Array, PRNGKeyArray
 from parallel.axis import Axis
 from worldmodel.core.codec import Frame, Frames
 from worldmodel.core.spec import Spec
+from worldmodel.layers.change import change_weights
 from worldmodel.layers.convolution import Image, Output, fold
+
+# A pixel has changed if a channel has by more than this, of a range of 2. Less may be a video's noise.
+CLEAR_CHANGE = 0.2
 
 
 def as_pixels(frames: Frame | Frames, cell: int) -> Image:
@@ -29,6 +33,12 @@ def as_frame(strip: Image, spec: Spec, space: Axis) -> Frame:
     """The inverse of `as_pixels`, from each device's strip."""
     levels = jnp.round(as_levels(strip[:, :, : spec.width])).astype(jnp.uint8)
     return space.gather(levels, along=1, total=spec.height)
+
+
+def pixel_weights(pixels: Image, following: Image) -> Output:
+    """One channel, for a loss that is to keep small moving things."""
+    changed = (jnp.abs(following - pixels).max(axis=-1, keepdims=True) > CLEAR_CHANGE).astype(jnp.float32)
+    return change_weights(changed, changed.mean(axis=(1, 2), keepdims=True))
 
 
 def shrunk(pixels: Image, factor: int) -> Output:
@@ -53,7 +63,7 @@ def random_crops(pixels: Image, cells: int, cell: int, keys: PRNGKeyArray, on_gr
         # Draws past the ends are clipped, or the borders, where weapons and HUDs are, would seldom be seen.
         corner = jnp.clip(jax.random.randint(key, (2,), -room // 3, room + room // 3 + 1), 0, room)
         top, left = corner - on_grid * (corner % cell)
-        return jax.lax.dynamic_slice(views, (0, top, left, 0), (len(views), height, width, 3))
+        return jax.lax.dynamic_slice(views, (0, top, left, 0), (len(views), height, width, views.shape[-1]))
 
     return of_each(crop, pixels, keys)
 

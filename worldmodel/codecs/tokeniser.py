@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 from parallel.axis import Axis
 from parallel.sequence import Seq
 from parallel.spatial import Strips
-from worldmodel.codecs.pixels import as_pixels, edge_error
+from worldmodel.codecs.pixels import as_pixels, edge_error, pixel_weights
 from worldmodel.codecs.quantisers import Codebook, Numbers, Rounding
 from worldmodel.core.codec import (
     Codec,
@@ -125,9 +125,14 @@ class Tokeniser(Codec):
         return unfold(self.draw(_through(self.decoder, stream, strips)), self.config.patch)
 
     def loss(self, frames: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss = no_extra_loss) -> Metrics:
+        return self.loss_by_change(frames, frames, keys, space, extra_loss)
+
+    def loss_by_change(
+        self, frames: Frames, following: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss
+    ) -> Metrics:
         pixels = as_pixels(frames, self.config.patch)
         values, quantising = self.quantiser.rounded(self._numbers(pixels, space))
         drawn = space.gather(self._drawn(values, space), along=1, total=pixels.shape[1])
-        squared = jnp.mean((drawn - pixels) ** 2)
-        loss = squared + EDGE_WEIGHT * edge_error(drawn, pixels) + QUANTISER_WEIGHT * quantising
-        return extra_loss({"loss": loss, "squared_error": squared}, drawn, pixels)
+        squared, weights = (drawn - pixels) ** 2, pixel_weights(pixels, as_pixels(following, self.config.patch))
+        loss = jnp.mean(weights * squared) + EDGE_WEIGHT * edge_error(drawn, pixels) + QUANTISER_WEIGHT * quantising
+        return extra_loss({"loss": loss, "squared_error": squared.mean()}, drawn, pixels)

@@ -81,6 +81,12 @@ class Codec(nnx.Module):
         """Means over the samples, which have a key each. All devices of `space` return the same."""
         raise NotImplementedError
 
+    def loss_by_change(
+        self, frames: Frames, following: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss
+    ) -> Metrics:
+        """What training calls. A codec may give more weight to what is different in the `following` frames."""
+        return self.loss(frames, keys, space, extra_loss)
+
     def calibrated(self, frames: Frames) -> Self:
         """The trained codec, with its latents brought to the scale that world models expect."""
         return self

@@ -22,7 +22,7 @@ from worldmodel.core.spec import Spec
 from worldmodel.data.clips import Clips
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.dit.network import Inputs, Network, Outputs
-from worldmodel.models.dit.outputs import errors, settled
+from worldmodel.models.dit.outputs import Target, errors, settled
 from worldmodel.models.rollout import rollout_loss
 
 # A training clip is two recorded frames. The action between them is then held for this many more,
@@ -120,7 +120,7 @@ class Predictor(nnx.Module):
             (state, before, last), (keys, skips) = carry, given
             advanced, drawn = world.advance(state, steering, keys)
             network, outputs = model.network, model._draw(before, last, action, seq)
-            metrics = errors(network, outputs, last[:, None], network.grid.split(drawn[:, None], seq), seq)
+            metrics = errors(network, outputs, Target.of(network, last[:, None], drawn[:, None], seq), seq)
             latent = choose(skips, settled(network, outputs, last[:, None], seq)[:, 0], drawn)
             return metrics, (world.skip(state, advanced, skips, steering, latent), last, latent)
 

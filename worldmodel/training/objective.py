@@ -71,7 +71,7 @@ def objective_for(config: ModelConfig, stage: StageName, teacher_steps: int = 0)
     """From shapes alone, with no store."""
     spec, abstract = config.spec, config.abstract()
     if stage == "codec":
-        frames = jax.ShapeDtypeStruct((1, *spec.frame_shape), jnp.uint8)
+        frames = jax.ShapeDtypeStruct((2, *spec.frame_shape), jnp.uint8)
         return Objective(lambda: config.codec.base.build(spec, nnx.Rngs(0)), codec_loss(Critics()), {"frames": frames})
     length, latent, family = config.dynamics.clip_frames, abstract["codec"].latent, abstract["dynamics"]
     clip = {
@@ -84,7 +84,8 @@ def objective_for(config: ModelConfig, stage: StageName, teacher_steps: int = 0)
 
 def codec_loss(critics: Critics) -> Loss:
     def loss(trained: Any, resnet: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
-        return loss_with_critics(critics, trained, resnet, batch["frames"][:, 0], keys, mesh.space, batch["progress"])
+        frames, following = jnp.unstack(batch["frames"], axis=1)
+        return loss_with_critics(critics, trained, resnet, frames, following, keys, mesh.space, batch["progress"])
 
     return loss
 

@@ -44,14 +44,14 @@ class _Recorded:
         return {"frames": self._codec.recorded(self._reader.read(index, start, stop))[0]}
 
 
-def codec_frames(context: RunContext) -> Clips:
-    return Clips(_Recorded(context), "frames", 1)
+def codec_frames(context: RunContext, length: int = 1) -> Clips:
+    return Clips(_Recorded(context), "frames", length, between=())
 
 
 def _codec(context: RunContext) -> Task:
     critics = context.preset.critics
     return Task(
-        codec_loss(critics), codec_frames(context), open_resnet(critics.features) if critics.perceptual else None
+        codec_loss(critics), codec_frames(context, 2), open_resnet(critics.features) if critics.perceptual else None
     )
 
 

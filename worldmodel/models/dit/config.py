@@ -38,6 +38,9 @@ class DiTSettings(FamilyConfig):
     own_output_share: float = 0.7
     """The share of training clips in which each frame follows the model's own last guess, not the recording.
     With 0 a clip is one parallel pass."""
+    guided: bool = False
+    """Whether training moves the last latent by the measured flow, and not the network's own. Where the network can't
+    get the flow exact, it then learns a sharp picture slightly out of place, and not a blur with a higher PSNR."""
     context_noise: float = 1.2
     """The most noise that training adds to the last latent."""
     worn_share: float = 0.5

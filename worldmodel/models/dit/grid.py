@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from parallel.axis import Axis
 from worldmodel.layers.convolution import fold, unfold
 from worldmodel.layers.resample import resample
+from worldmodel.models.dit.optical_flow import measured_flow
 
 # This chip's tokens, each as the latent cells of its patch.
 Patches = Float[Array, "worlds frames share cells channels"]
@@ -46,6 +47,11 @@ class Grid:
     def places(self, seq: Axis) -> Int[Array, "3 share"]:
         """The player, row and column of each of this chip's tokens, padding included."""
         return seq.share(jnp.asarray(np.indices(self.token_shape).reshape(3, -1)), along=1)
+
+    def flow_between(self, before: Whole, after: Whole, seq: Axis) -> Flow:
+        flow = measured_flow(*(each.reshape(-1, *self.shape[1:]) for each in (before, after)))
+        patches = self.split(flow.reshape(*before.shape[:-1], 2), seq)
+        return jnp.concatenate(jnp.unstack(patches, axis=-1), axis=-1)
 
     def moved(self, latents: Whole, flow: Flow, seq: Axis) -> Patches:
         """This chip's tokens, read from where `flow` points. What lay outside the picture is unknown, and is zero."""

@@ -13,8 +13,8 @@ from worldmodel.core.part import Metrics
 from worldmodel.layers.kv_cache import Cache
 from worldmodel.models.cached import Pairs
 from worldmodel.models.corruption import Corruption
-from worldmodel.models.dit.network import Inputs, Network, Outputs, Patches, Whole, noise_like
-from worldmodel.models.dit.outputs import errors, settled
+from worldmodel.models.dit.network import Inputs, Network, Outputs, Whole, noise_like
+from worldmodel.models.dit.outputs import Target, errors, settled
 from worldmodel.models.rollout import rollout_loss
 
 # The share of training frames that leave no keys or values, as a frame that skips the network would.
@@ -29,7 +29,7 @@ class Example(NamedTuple):
     inputs: Inputs
     corruption: Corruption
     """Not yet done to `inputs.previous`."""
-    target: Patches
+    target: Whole
 
 
 def clip_loss(
@@ -78,7 +78,7 @@ def _recorded(network: Network, latents: Latents, actions: Pairs, keys: PRNGKeyA
     corruption = jax.vmap(functools.partial(Corruption.draw, shape=grid.shape, share=config.worn_share))(
         wear_keys, context_noise
     )
-    return Example(inputs, corruption, grid.split(latents[:, 1:], seq))
+    return Example(inputs, corruption, latents[:, 1:])
 
 
 def _from_teacher(
@@ -92,13 +92,15 @@ def _from_teacher(
     clean = Corruption(
         jnp.zeros_like(like.corruption.blur), jnp.zeros_like(like.corruption.noise), jnp.ones_like(like.corruption.kept)
     )
-    return state, Example(inputs, clean, grid.split(sample[:, None], seq))
+    return state, Example(inputs, clean, sample[:, None])
 
 
 def _score(
     network: Network, example: Example, previous: Whole, cache: Cache | None, seq: Seq
 ) -> tuple[Metrics, Outputs]:
-    outputs = network(example.inputs._replace(previous=example.corruption.apply(previous)), cache, seq)
+    inputs, target = example.inputs, Target.of(network, example.inputs.previous, example.target, seq)
+    # In all clips or none. In a mix it can tell which is which, and blurs whenever the flow is its own.
+    guide = target.flow if network.config.guided else None
+    outputs = network(inputs._replace(previous=example.corruption.apply(previous), guide=guide), cache, seq)
     # Errors shrink towards the clean end, which is where the detail is settled.
-    weight = 1 + example.inputs.signal[..., None]
-    return errors(network, outputs, example.inputs.previous, example.target, seq, weight), outputs
+    return errors(network, outputs, target, seq, 1 + inputs.signal[..., None]), outputs

@@ -42,6 +42,8 @@ class Inputs(NamedTuple):
     step_size: Float[Array, "worlds frames"]
     """With 0 the answer is the best guess at the clean latent. With 1 it is where many such steps would end."""
     frames: Int[Array, "worlds frames"]
+    guide: Flow | None = None
+    """Moves the last latent in place of the network's own flow."""
 
 
 class Outputs(NamedTuple):
@@ -127,7 +129,8 @@ class Network(nnx.Module):
             if steer:
                 # The flow has a loss of its own, on the unworn latent.
                 flow = steer[0](normed)
-                moved, soft = jnp.split(grid.moved(sharp_and_soft, jax.lax.stop_gradient(flow), seq), 2, axis=-1)
+                used = jax.lax.stop_gradient(flow if inputs.guide is None else inputs.guide)
+                moved, soft = jnp.split(grid.moved(sharp_and_soft, used, seq), 2, axis=-1)
                 stream, steered = stream + steer[1](moved.reshape(*tokens, -1)), (flow, moved, soft)
             stream, normed = residual_norm(stream, update, modulations[1])
             return stream, block.mlp(normed, seq), rings, steered

@@ -1,6 +1,7 @@
 """What a network's outputs come to: the finished latent, and how far they are from a target."""
 
 import math
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ from jaxtyping import Array, Float
 
 from parallel.sequence import Seq
 from worldmodel.core.part import Metrics
+from worldmodel.layers.change import change_weights
 from worldmodel.layers.straight_through import straight_through
-from worldmodel.models.dit.grid import Patches, Whole
+from worldmodel.models.dit.grid import Flow, Patches, Whole
 from worldmodel.models.dit.network import Network, Outputs
 
 # A token that changes by less than this, in every value, counts as still.
@@ -19,7 +21,7 @@ STILL = 0.01
 CLEAR_CHANGE = 0.25
 # Errors above this size count linearly, so that a surprise doesn't drown the small errors that build up in play.
 SMALL_ERROR = 0.1
-FLOW_WEIGHT = 0.2
+FLOW_WEIGHT, MEASURED_WEIGHT = 0.2, 2.0
 STILLNESS_WEIGHT = 0.05
 
 
@@ -34,26 +36,48 @@ def settled(network: Network, outputs: Outputs, previous: Whole, seq: Seq) -> Wh
     )
 
 
-def errors(
-    network: Network, outputs: Outputs, previous: Whole, target: Patches, seq: Seq, weight: Array | float = 1.0
-) -> Metrics:
-    """This chip's share of each mean. `previous` is the latent that `target` follows, and `weight` is the drawing's."""
-    grid = network.grid
+class Target(NamedTuple):
+    """What a frame should come to."""
 
-    def share_of_mean(per_token: Array) -> Array:
-        return jnp.sum(per_token * seq.is_real(grid.tokens), axis=-1).mean() / grid.tokens
+    clean: Patches
+    previous: Whole
+    """The latent that it follows, unworn."""
+    flow: Flow | None
+    """As measured, if the network has one."""
 
-    is_still = jnp.abs(target - grid.split(previous, seq)).max(axis=(-2, -1)) < STILL
-    drawing = share_of_mean(weight * _distance(outputs.clean, target))
-    flow = share_of_mean(_distance(grid.moved(previous, outputs.flow, seq), target))
-    stillness = share_of_mean(optax.sigmoid_binary_cross_entropy(outputs.stillness, is_still))
-    edges = share_of_mean(_missing_edges(outputs.clean, target))
-    loss = drawing + FLOW_WEIGHT * flow + STILLNESS_WEIGHT * stillness + network.config.edge_weight * edges
-    return {"loss": loss, "drawing": drawing, "flow": flow, "stillness": stillness, "edges": edges}
+    @classmethod
+    def of(cls, network: Network, previous: Whole, latent: Whole, seq: Seq) -> Self:
+        grid = network.grid
+        flow = grid.flow_between(previous, latent, seq) if network.config.flow_after else None
+        return cls(grid.split(latent, seq), previous, flow)
 
 
-def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames share"]:
-    return (jnp.sqrt(jnp.mean(jnp.square(guess - target), axis=-1) + SMALL_ERROR**2) - SMALL_ERROR).mean(axis=-1)
+def errors(network: Network, outputs: Outputs, target: Target, seq: Seq, weight: Array | float = 1.0) -> Metrics:
+    """This chip's share of each mean. `weight` is the drawing's."""
+    grid, change = network.grid, target.clean - network.grid.split(target.previous, seq)
+
+    def share_of_means(per_token: Array) -> Float[Array, "worlds frames"]:
+        return jnp.sum(per_token * seq.is_real(grid.tokens), axis=-1) / grid.tokens
+
+    changed = jnp.mean(change**2, axis=-1)
+    by_change = change_weights(changed, seq.sum(share_of_means(changed.mean(axis=-1)))[..., None, None])
+    per_token = {
+        "drawing": weight * jnp.mean(by_change * _distance(outputs.clean, target.clean), axis=-1),
+        "stillness": optax.sigmoid_binary_cross_entropy(outputs.stillness, jnp.abs(change).max(axis=(-2, -1)) < STILL),
+        "edges": _missing_edges(outputs.clean, target.clean),
+    }
+    if target.flow is not None:
+        # The measured flow leads the way, and how well the moved latent fits makes it exact.
+        offsets = (jnp.stack(jnp.split(each, 2, axis=-1), axis=-1) for each in (outputs.flow, target.flow))
+        fit = _distance(grid.moved(target.previous, outputs.flow, seq), target.clean)
+        per_token["flow"] = jnp.mean(fit + MEASURED_WEIGHT * _distance(*offsets), axis=-1)
+    means = {name: share_of_means(each).mean() for name, each in per_token.items()}
+    weights = {"drawing": 1, "flow": FLOW_WEIGHT, "stillness": STILLNESS_WEIGHT, "edges": network.config.edge_weight}
+    return {"loss": jnp.asarray(sum(weights[name] * each for name, each in means.items()))} | means
+
+
+def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames share cells"]:
+    return jnp.sqrt(jnp.mean(jnp.square(guess - target), axis=-1) + SMALL_ERROR**2) - SMALL_ERROR
 
 
 def _missing_edges(guess: Patches, target: Patches) -> Float[Array, "worlds frames share"]:

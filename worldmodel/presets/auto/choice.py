@@ -134,7 +134,13 @@ def _for_any_picture(spec: Spec, found: Survey, scale: Scale, why: str) -> tuple
         sizes["heads"],
         kv_heads=sizes["heads"],
         flow_after=min(2, sizes["layers"] - 1),
+        sampling_steps=min(4, scale.grown(1, 1 / 6)),
         clip_frames=clip,
+        guided=True,
+        # A level of any size can't be learnt by heart, so the last frame must be worth trusting.
+        context_noise=0.3,
+        worn_share=0.1,
+        pure_noise_share=0.85,
     )
     rare_share = RARE_SHARE * (found.changing <= STILL_SHARE)
     schedules = scale.schedule(8, 8e-3, weight_decay=0.01), scale.schedule(8, 6e-3)

@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from parallel.axis import Axis
-from worldmodel.codecs.palette import Histogram, Palette, count_colours
+from worldmodel.codecs.palette import Palette, count_colours
 from worldmodel.core.errors import UserError
 from worldmodel.data.clips import PIECE_STEPS, Clips
 from worldmodel.data.store import Episodes
 from worldmodel.data.summary import ENOUGH_FRAMES
+from worldmodel.evaluation.scores import psnr
 from worldmodel.evaluation.things import FAINT
 from worldmodel.models.delta.canvas import Canvas
 from worldmodel.models.delta.config import MAX_SCROLL
@@ -97,15 +98,11 @@ def survey(store: Episodes) -> Survey:
     canvas = _camera(before, after)
     cells, pixels = np.transpose([_changes(canvas, *each) for each in zip(before, after, pairs, strict=True)])
     busy, changing = np.quantile(cells, BUSY), pixels.mean()
-    psnr = _psnr(histogram, pairs[:FEWEST_PAIRS, 0], colours[before[:FEWEST_PAIRS]], size)
+    is_lossless = len(histogram.colours) <= size
+    kept = math.inf if is_lossless else psnr(pairs[:FEWEST_PAIRS, 0], colours[before[:FEWEST_PAIRS]])
     return Survey(
-        sum(lengths), _usual_length(lengths), len(histogram.colours), size, psnr, float(changing), canvas, round(busy)
+        sum(lengths), _usual_length(lengths), len(histogram.colours), size, kept, float(changing), canvas, round(busy)
     )
-
-
-def _psnr(histogram: Histogram, real: np.ndarray, drawn: np.ndarray, size: int) -> float:
-    error = np.mean([np.square(one.astype(np.float32) - other).mean() for one, other in zip(real, drawn, strict=True)])
-    return math.inf if len(histogram.colours) <= size else 10 * math.log10(255**2 / max(error, 1e-3))
 
 
 def _camera(before: np.ndarray, after: np.ndarray) -> Canvas:
