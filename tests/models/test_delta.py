@@ -90,6 +90,19 @@ def test_a_sprite_whose_place_is_in_doubt_keeps_its_size():
     assert np.flatnonzero(drawn(probabilities, jnp.zeros((1, 2), bool))).tolist() == [10, 11, 16, 17]
 
 
+def test_a_fade_that_is_in_doubt_is_not_speckle_and_a_sprite_beside_it_is_kept():
+    second = np.random.default_rng(0).uniform(0.2, 0.45, (1, 16, 64)).astype(np.float32)
+    second[0, 0] = np.repeat([0.45, 0.25, 0], [6, 12, 46])
+    assert np.flatnonzero(drawn(jnp.stack([1 - second, second]), jnp.ones((1, 16), bool))).tolist() == [*range(6)]
+
+
+def test_one_thing_on_a_repeating_texture_shows_that_the_camera_has_moved():
+    world = np.tile(np.random.default_rng(0).integers(3, size=(6, 6)), (8, 9))
+    world[20:25, 20:23] = 3
+    before, after = world[None, None, :, :48], world[None, None, :, 6:]
+    assert Canvas((1, 48, 48), (0, 6)).scroll_between(before, after).tolist() == [[[0, 6]]]
+
+
 def test_an_unlikely_thing_comes_as_often_as_it_should():
     probabilities = jnp.repeat(probabilities_of([3, 4], *[[]] * 4), 2000, axis=1)
     nothing, keys = jnp.zeros((2000, 2, 64), jnp.int32), jax.random.split(jax.random.key(0), 2000)

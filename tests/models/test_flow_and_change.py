@@ -9,13 +9,15 @@ import pytest
 import toy
 from flax import nnx
 
+import worldmodel as wm
 from parallel.axis import Axis
 from parallel.sequence import Seq
 from worldmodel.codecs.tokeniser import TokeniserConfig
-from worldmodel.core.codec import no_extra_loss
+from worldmodel.core.codec import LatentShape, no_extra_loss
 from worldmodel.layers.change import MOST_WEIGHT, change_weights
 from worldmodel.models.dit.grid import Grid
 from worldmodel.models.dit.network import Outputs
+from worldmodel.models.dit.optical_flow import measured_flow
 from worldmodel.models.dit.outputs import Target, errors
 
 GRID = Grid((2, 18, 22, 4), patch=4)
@@ -46,12 +48,27 @@ def test_the_measured_flow_moves_one_latent_onto_the_other_and_each_view_has_its
     before = waves(0)
     after = np.concatenate([waves(0, 1.5, -2.5)[:, :, :1], before[:, :, 1:]], axis=2)
     moved = GRID.join(GRID.moved(before, flow_between(before, after), Axis()), Axis())
-    assert np.abs(moved - after)[..., 3:-3, 3:-3, :].mean() < 0.03 < np.abs(before - after).mean() / 10
+    left, at_first = (np.abs(each - after)[0, 0, :, 3:-3, 3:-3].mean(axis=(1, 2, 3)) for each in (moved, before))
+    assert left[0] < at_first[0] / 5 and left[1] < 1e-3
+
+
+def test_a_larger_latent_is_searched_further():
+    before, after = (waves(0, 0, across)[0, 0].repeat(5, axis=1).repeat(5, axis=2) for across in (0, 2))
+    np.testing.assert_allclose(np.median(jax.jit(measured_flow)(before, after), axis=(0, 1, 2)), [0, 10], atol=0.2)
 
 
 def test_a_blank_picture_has_not_moved():
     blank = np.zeros_like(waves(0))
     np.testing.assert_allclose(flow_between(blank, blank), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("guided", [False, True])
+def test_a_guided_dit_draws_along_the_measured_flow_and_any_other_along_its_own(guided):
+    config = dataclasses.replace(toy.DIT, guided=guided, context_noise=0.0, worn_share=0.0, own_output_share=0.0)
+    family = config.build(wm.Spec(72, 88, 2, 30, ["a", "b"]), LatentShape(GRID.shape), nnx.Rngs(0))
+    clip, keys = np.concatenate([waves(0), waves(0, 0, 2)], axis=1), jax.random.split(jax.random.key(0), 1)
+    drawing = jax.jit(lambda: family.loss(clip, jnp.zeros((1, 1, 2, 2)), keys, Seq()))()["drawing"]
+    assert drawing < 0.2 if guided else drawing > 0.6
 
 
 @pytest.mark.parametrize("count", [0, 1, 30, 500, 1000])
@@ -85,5 +102,5 @@ def test_a_codec_minds_what_is_about_to_change_and_is_even_if_all_does(config):
     with_ball = grey.copy()
     with_ball[..., 5:7, 9:11, :] = 255
     loss = jax.jit(lambda following: codec.loss_by_change(with_ball, following, keys, Axis(), no_extra_loss)["loss"])
-    assert loss(0 * grey) == pytest.approx(loss(with_ball), rel=1e-4)
+    assert float(loss(0 * grey)) == pytest.approx(float(loss(with_ball)), rel=1e-4)
     assert loss(grey) > 1.5 * loss(with_ball)

@@ -159,10 +159,9 @@ class Autoencoder(Codec):
         """
         crop_keys, choice_keys, shift_keys, detour_keys, noise_keys = split_each(keys, 5)
         factor = self.config.factor
-        whole = as_pixels(frames, factor)
-        weighted = jnp.concatenate([whole, pixel_weights(whole, as_pixels(following, factor))], axis=-1)
-        weighted = random_crops(weighted, self.config.crop, factor, crop_keys)
-        pixels = weighted[..., :3]
+        pixels, later = (
+            random_crops(as_pixels(each, factor), self.config.crop, factor, crop_keys) for each in (frames, following)
+        )
         latent = self.encoder.of_whole(pixels, space)
 
         is_moved = jax.vmap(jax.random.bernoulli)(choice_keys)[:, None]
@@ -173,7 +172,7 @@ class Autoencoder(Codec):
         strip = space.share(noised(moved, LATENT_NOISE, noise_keys), along=1)
         decoded = space.gather(self.decoder(strip, Strips(space, latent.shape[1])), along=1, total=pixels.shape[1])
 
-        weighted, in_crop = of_each(_shifted, weighted, shifts)
+        weighted, in_crop = of_each(_shifted, jnp.concatenate([pixels, pixel_weights(pixels, later)], -1), shifts)
         decoded, (target, weights) = decoded * in_crop, jnp.split(weighted * in_crop, [3], axis=-1)
         squared, edges = (decoded - target) ** 2, edge_error(decoded, target)
         loss = jnp.mean(weights * squared) + EDGE_WEIGHT * edges + LATENT_PRICE * jnp.mean(latent**2)

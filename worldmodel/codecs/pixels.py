@@ -63,7 +63,7 @@ def random_crops(pixels: Image, cells: int, cell: int, keys: PRNGKeyArray, on_gr
         # Draws past the ends are clipped, or the borders, where weapons and HUDs are, would seldom be seen.
         corner = jnp.clip(jax.random.randint(key, (2,), -room // 3, room + room // 3 + 1), 0, room)
         top, left = corner - on_grid * (corner % cell)
-        return jax.lax.dynamic_slice(views, (0, top, left, 0), (len(views), height, width, views.shape[-1]))
+        return jax.lax.dynamic_slice(views, (0, top, left, 0), (len(views), height, width, 3))
 
     return of_each(crop, pixels, keys)
 

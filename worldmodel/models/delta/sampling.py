@@ -14,6 +14,10 @@ NEGLIGIBLE = 0.05
 LOWEST_THRESHOLD, BISECTIONS = 0.15, 5
 # The least probability of a change that is drawn by chance. Those below are mostly the model's own doubt.
 UNLIKELIEST = 0.15
+# A cell is vague if most of its pixels have no colour this likely,
+SURE = 0.85
+# and a doubt is wide if this many cells are, and this share of those that are drawn.
+WIDE_CELLS, WIDE_SHARE = 8, 0.1
 # A rare event is at least this likely, and has this many pixels that are within this factor of its likeliest.
 RAREST, EVENT_PIXELS, EVENT_FACTOR = 0.01, 48, 5
 
@@ -23,7 +27,11 @@ def drawn(probabilities: Probabilities, is_busy: Bool[Array, "worlds chosen"]) -
 
     Where a sprite's place is in doubt, each pixel's likeliest colour would keep only its middle, and it would wear
     away within a second. That holds only in cells that are busy, or a doubt about a resting one would be flicker.
+    Nor does it hold for a wide doubt, such as whether the screen will fade, which would be speckle.
     """
+    doubted = jnp.sum(probabilities.max(axis=0) < SURE, axis=2)
+    is_vague = doubted > probabilities.shape[-1] // 2
+    is_busy &= ~is_vague | (is_vague.sum(axis=1, keepdims=True) < max(WIDE_CELLS, WIDE_SHARE * is_vague.shape[1]))
     probabilities = jnp.where(is_busy[..., None], probabilities, probabilities == probabilities.max(axis=0))
     rounded = jnp.where(probabilities > 1 - NEGLIGIBLE, 1, probabilities * (probabilities > NEGLIGIBLE))
     expected = rounded.sum(axis=(2, 3), keepdims=True)

@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from worldmodel.layers.convolution import fold
 from worldmodel.layers.resample import blurred, resample
 
 Views = Float[Array, "views rows columns channels"]
 # For each cell, how far down and how far across its content was before.
 Field = Float[Array, "views rows columns 2"]
 
-# The search reaches this many cells each way.
-REACH = 3
+# The search reaches this many cells each way, in a latent that is halved until it has at most this many a side.
+REACH, MOST_CELLS = 3, 40
 # The weight of a move's cost over the whole view, which decides where a cell has nothing to match.
 WHOLE_VIEW = 0.5
 # Moves that cost within about this share of the best are averaged with it.
@@ -29,10 +30,19 @@ OUTLIER = 0.1
 
 
 def measured_flow(before: Views, after: Views) -> Field:
-    before, after = blurred(before, 0.5), blurred(after, 0.5)
-    flow = _matched(before, after)
+    before, after = (blurred(jax.lax.stop_gradient(each), 0.5) for each in (before, after))
+    if max(before.shape[1:3]) <= MOST_CELLS:
+        flow = _matched(before, after)
+    else:
+        coarse = measured_flow(_halved(before), _halved(after))
+        flow = 2 * jax.image.resize(coarse, (*before.shape[:3], 2), "linear")
     view, row, column = jnp.indices(before.shape[:3])
     return flow + _step(resample(before, view, row + flow[..., 0], column + flow[..., 1]), after)
+
+
+def _halved(views: Views) -> Array:
+    blocks = fold(views, 2)
+    return blocks.reshape(*blocks.shape[:3], 4, -1).mean(axis=3)
 
 
 def _matched(before: Views, after: Views) -> Field:

@@ -98,8 +98,8 @@ def survey(store: Episodes) -> Survey:
     canvas = _camera(before, after)
     cells, pixels = np.transpose([_changes(canvas, *each) for each in zip(before, after, pairs, strict=True)])
     busy, changing = np.quantile(cells, BUSY), pixels.mean()
-    is_lossless = len(histogram.colours) <= size
-    kept = math.inf if is_lossless else psnr(pairs[:FEWEST_PAIRS, 0], colours[before[:FEWEST_PAIRS]])
+    is_lossless, some = len(histogram.colours) <= size, np.s_[: 1 + SEARCHED_PIXELS // before[0].size]
+    kept = math.inf if is_lossless else psnr(pairs[some, 0], colours[before[some]])
     return Survey(
         sum(lengths), _usual_length(lengths), len(histogram.colours), size, kept, float(changing), canvas, round(busy)
     )
