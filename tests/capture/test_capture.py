@@ -22,6 +22,7 @@ from worldmodel.capture.recorder import Recorder
 from worldmodel.capture.staging import staging_for
 from worldmodel.capture.x11 import Desktop, WindowClosedError
 from worldmodel.cli import main
+from worldmodel.interrupts import orderly_termination
 
 
 @pytest.fixture
@@ -221,6 +222,14 @@ def test_closing_the_terminal_keeps_the_capture(game, tmp_path):
         os.close(terminal)
         run.wait(60)
     assert not wm.open_episodes(tmp_path / "store").incompleteness and not (tmp_path / "store.capturing").exists()
+
+
+def test_ctrl_c_waits_for_the_end_of_a_tick(monkeypatch):
+    recorder, ticks = Recorder(None, None, None, None, None, 1000), []
+    monkeypatch.setattr(recorder, "tick", lambda **_: (signal.raise_signal(signal.SIGTERM), ticks.append("whole")))
+    with pytest.raises(KeyboardInterrupt), orderly_termination():
+        recorder.run(1, lambda: None)
+    assert ticks == ["whole"]
 
 
 def test_a_gamepad_is_read_by_its_standard_names():

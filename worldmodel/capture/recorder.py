@@ -13,6 +13,7 @@ from worldmodel.capture.staging import Picture, Writer
 from worldmodel.capture.x11 import Desktop, WindowClosedError
 from worldmodel.core.errors import UserError
 from worldmodel.data.store import episode_frames
+from worldmodel.interrupts import deferred_interrupt
 
 HOTKEY = "f8"
 # Unless told, frames are shrunk to about this many pixels, which two cores can train on.
@@ -46,23 +47,25 @@ class Recorder:
         self.steps = self.late_frames = self._late_in_a_row = 0
 
     def run(self, seconds: float, show: Callable[[], None]) -> None:
-        """Until so many seconds are recorded, or the window closes."""
+        """Until so many seconds are recorded, the window closes, or Ctrl-C."""
         due = time.monotonic()
-        try:
-            while self.steps < seconds * self.fps:
-                time.sleep(max(0.0, due - time.monotonic()))
-                if (time.monotonic() - due) * self.fps >= 1:
-                    self.late_frames, due = self.late_frames + bool(self._frames), time.monotonic()
-                    self.tick(is_late=True)
-                else:
-                    self.tick()
-                show()
-                due += 1 / self.fps
-        except WindowClosedError:
-            self._drop_last_frame()
-            self.has_lost_window = True
-        finally:
-            self.cut()
+        # Interrupted in the middle of a request, python-xlib waits for ever at the next one.
+        with deferred_interrupt() as signals:
+            try:
+                while self.steps < seconds * self.fps and not signals:
+                    time.sleep(max(0.0, due - time.monotonic()))
+                    if (time.monotonic() - due) * self.fps >= 1:
+                        self.late_frames, due = self.late_frames + bool(self._frames), time.monotonic()
+                        self.tick(is_late=True)
+                    else:
+                        self.tick()
+                    show()
+                    due += 1 / self.fps
+            except WindowClosedError:
+                self._drop_last_frame()
+                self.has_lost_window = True
+            finally:
+                self.cut()
 
     def tick(self, is_late: bool = False) -> None:
         has_keyboard = self._desktop.poll(self._inputs)
@@ -94,9 +97,8 @@ class Recorder:
     def cut(self) -> list[np.ndarray]:
         """Ends the episode, and returns its frames."""
         frames, steps, self._frames, self._steps = self._frames, self._steps, [], []
-        # Ctrl-C may have come between a step and its frame.
         if self._picture and len(frames) > 1:
-            self._writer.add(self._picture, frames, steps[: len(frames) - 1])
+            self._writer.add(self._picture, frames, steps)
         return frames
 
     def _wait(self, state: str) -> None:

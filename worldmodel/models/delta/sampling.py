@@ -78,6 +78,7 @@ def _other_changes(probabilities: Probabilities, likeliest: Drawn, last: Drawn) 
 def one_of(weights: Float[Array, "worlds chosen pixels"], draws: Float[Array, " worlds"]) -> Hints:
     """Marks a pixel, in proportion to its weight, by a uniform draw. If none has any weight, none is marked."""
     flat = weights.reshape(len(weights), -1)
-    totals = jnp.cumsum(flat, axis=1)
+    # JAX 0.11 fails to compile so long a cumsum for a GPU.
+    totals = jax.lax.associative_scan(jnp.add, flat, axis=1)
     place = jnp.argmax((totals >= draws[:, None] * totals[:, -1:]) & (flat > 0), axis=1)
     return ((jnp.arange(flat.shape[1]) == place[:, None]) & (flat > 0)).reshape(weights.shape)
