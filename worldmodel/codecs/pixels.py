@@ -43,7 +43,7 @@ def pixel_weights(pixels: Image, following: Image) -> Output:
 
 def shrunk(pixels: Image, factor: int) -> Output:
     patches = fold(pixels, factor)
-    return patches.reshape(*patches.shape[:3], -1, 3).mean(axis=3)
+    return patches.reshape(*patches.shape[:3], factor**2, -1).mean(axis=3)
 
 
 def of_each(change: Callable[..., Any], views: Array, *per_sample: Array) -> Any:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from worldmodel.layers.convolution import fold
+from worldmodel.codecs.pixels import shrunk
 from worldmodel.layers.resample import blurred, resample
 
 Views = Float[Array, "views rows columns channels"]
@@ -34,15 +34,10 @@ def measured_flow(before: Views, after: Views) -> Field:
     if max(before.shape[1:3]) <= MOST_CELLS:
         flow = _matched(before, after)
     else:
-        coarse = measured_flow(_halved(before), _halved(after))
+        coarse = measured_flow(shrunk(before, 2), shrunk(after, 2))
         flow = 2 * jax.image.resize(coarse, (*before.shape[:3], 2), "linear")
     view, row, column = jnp.indices(before.shape[:3])
     return flow + _step(resample(before, view, row + flow[..., 0], column + flow[..., 1]), after)
-
-
-def _halved(views: Views) -> Array:
-    blocks = fold(views, 2)
-    return blocks.reshape(*blocks.shape[:3], 4, -1).mean(axis=3)
 
 
 def _matched(before: Views, after: Views) -> Field:
