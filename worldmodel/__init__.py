@@ -38,6 +38,7 @@ _HOMES = {
     "Task": "core.part:Task",
     "Timeline": "engine.timeline:Timeline",
     "UserError": "core.errors:UserError",
+    "Variable": "core.variables:Variable",
     "VectorEnv": "environments.gym:VectorEnv",
     "create": "presets.create:create",
     "load": "presets.load:load",

@@ -15,6 +15,7 @@ from .core.registry import register as register
 from .core.schedule import Schedule as Schedule
 from .core.spec import Control as Control
 from .core.spec import Spec as Spec
+from .core.variables import Variable as Variable
 from .data.clips import Clips as Clips
 from .data.importing.importer import Importer as Importer
 from .data.store import Episode as Episode

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import worldmodel as wm
 from worldmodel.data import clips as clips_module
-from worldmodel.data.clips import Clips, HeldActions
+from worldmodel.data.clips import Clips, Held
 
 
 @given(st.integers(2, 70), st.integers(0, 10**6))
@@ -48,7 +48,7 @@ def test_ten_times_the_store_and_the_steps_take_the_same_memory(tmp_path):
 
 
 def test_held_actions_are_the_stores_own_and_a_sample_of_a_large_one(lamp_store, monkeypatch):
-    held, stored = (Clips(reader, "actions", 9) for reader in (HeldActions(lamp_store.reader), lamp_store.reader))
+    held, stored = (Clips(reader, "actions", 9) for reader in (Held(lamp_store.reader), lamp_store.reader))
     np.testing.assert_equal(held.spread(50), stored.spread(50))
     monkeypatch.setattr(clips_module, "MAX_HELD_STEPS", 150)
-    assert HeldActions(lamp_store.reader).lengths == [70, 70]
+    assert Held(lamp_store.reader).lengths == [70, 70]

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import toy
+import turret
 from etils import epath
 
 import worldmodel as wm
@@ -43,6 +45,21 @@ def test_the_script_makes_the_engines_frames_without_the_package(tmp_path, layou
         assert "needs 4 cpu" in subprocess.run(script, cwd=tmp_path, env=alone, capture_output=True, text=True).stderr
     with pytest.raises(SystemExit, match="nothing is overwritten"):
         main(command)
+
+
+@pytest.mark.slow
+def test_an_export_carries_the_variables(tmp_path):
+    turret.model(turret.store(tmp_path / "store", episodes=2)).save(epath.Path(tmp_path / "model"))
+    main(["export", str(tmp_path / "model"), str(tmp_path / "out")])
+    script = [sys.executable, "-c", f"{WITHOUT}; runpy.run_path(sys.argv[0])", "out/play.py", "frames.npy", "5", "fire"]
+    lines = subprocess.check_output(script, cwd=tmp_path, text=True).splitlines()
+    engine = wm.load(tmp_path / "model")
+    state = engine.reset()
+    for _ in range(5):
+        state, _ = engine.step(state, engine.spec.action(fire=1))
+    printed = {name: json.loads(values) for name, values in map(str.split, lines)}
+    for name, expected in engine.variables(state).items():
+        np.testing.assert_allclose(printed[name], expected, atol=1e-3)
 
 
 def test_an_export_that_failed_can_be_tried_again_but_never_over_other_files(tmp_path, monkeypatch):

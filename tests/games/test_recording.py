@@ -11,6 +11,7 @@ import toy_games
 
 import worldmodel as wm
 from worldmodel.cli import main
+from worldmodel.data.store import create_store
 from worldmodel.games.human import sitting
 from worldmodel.games.job import Job
 from worldmodel.games.recording import record, record_again, record_job
@@ -147,10 +148,26 @@ def test_a_second_sitting_is_refused_while_the_first_plays(tmp_path):
 def test_atari_has_named_buttons_that_move_the_paddle(tmp_path):
     main(["record", "gym:ALE/Breakout-v5", str(tmp_path), "--frames", "200"])
     store = wm.open_episodes(tmp_path)
-    assert str(store.spec) == "160×210, 1 player(s), 15 fps, left, right, fire"
+    assert str(store.spec) == "160×210, 1 player(s), 15 fps, left, right, fire, and the variables lives"
     episode = store[0]
+    assert episode.extras["lives"][0] == 5 and set(np.diff(episode.extras["lives"][:, 0])) == {0, -1}
     moves = np.diff((episode.frames[:, 0, 190, 8:, 0] > 100).argmax(axis=1))
     assert moves[episode.actions[:, 0, 0] == 1].mean() < -1 < 1 < moves[episode.actions[:, 0, 1] == 1].mean()
+
+
+def test_variables_are_taken_from_a_games_info(tmp_path):
+    main(["record", "gym:toy_games:Discrete-v0", str(tmp_path), "--frames", "30", "--variables", "step=position"])
+    store = wm.open_episodes(tmp_path)
+    assert store.spec.variable_details == (wm.Variable("step", "position"),)
+    np.testing.assert_array_equal(store[0].extras["step"], toy_games.shown(store[0])[:, :1])
+    assert record_again(store.source, tmp_path / "again", 30, seed=1).spec == store.spec
+
+
+def test_a_store_that_was_begun_with_no_variables_goes_on_without_them(tmp_path):
+    job = Job("gym:ALE/Breakout-v5", 0)
+    with job.launch() as game:
+        create_store(tmp_path, game.spec.with_variables(()), job.source)
+    assert sum((store := record_job(job, tmp_path, 20)).reader.lengths) == 20 and not store.spec.variables
 
 
 def test_a_policy_in_a_file_balances_the_pole_at_another_size(tmp_path, monkeypatch):
@@ -167,6 +184,7 @@ def test_a_policy_in_a_file_balances_the_pole_at_another_size(tmp_path, monkeypa
     [
         ("gym:CartPol-v1", "no game 'CartPol-v1'.*Did you mean"),
         ("gym:toy_games:Text-v0", "kind Text can't be controls"),
+        ("gym:toy_games:Discrete-v0 --variables lives", "'lives' is not. .* gave: step"),
         ("gym:toy_games:Blind-v0", "rgb_array"),
         ("gym:no_such_module:Game-v0", "No module named 'no_such_module'"),
         ("gym:toy_games:Discrete-v0 --policy toy_games", "no function or class called 'policy'"),

@@ -34,14 +34,14 @@ class Echo(gymnasium.Env):
         super().reset(seed=seed)
         self._step, self._last = 0, self.np_random.integers(*self._steps)
         self._canvas[0], self._canvas[1:] = 0, self.np_random.integers(256, size=3)
-        return 0, {}
+        return 0, {"step": 0}
 
     def step(self, action):
         assert self.action_space.contains(action), action
         self._step += 1
         shown = np.float32([self._step, *numbers(action)]).view(np.uint8)
         self._canvas[0].reshape(-1)[: len(shown)] = shown
-        return self._step, self._step, self._step == self._last, False, {}
+        return self._step, self._step, self._step == self._last, False, {"step": self._step}
 
     def render(self):
         return self._canvas if self.render_mode else None

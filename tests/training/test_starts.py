@@ -13,7 +13,7 @@ def test_play_starts_from_each_different_opening_of_a_game(tmp_path):
         return wm.Episode(frames, np.zeros((1, 1, 2), np.float32), extras)
 
     wm.write_episodes(tmp_path, toy.SPEC, [episode(5, {}), episode(6, {PIECE: "2"}), episode(5, {}), episode(7, {})])
-    assert starts_of(wm.open_episodes(tmp_path).reader)[:, 0, 0, 0, 0].tolist() == [5, 7]
+    assert starts_of(wm.open_episodes(tmp_path))[0][:, 0, 0, 0, 0].tolist() == [5, 7]
 
 
 @pytest.mark.parametrize(
@@ -22,4 +22,4 @@ def test_play_starts_from_each_different_opening_of_a_game(tmp_path):
 def test_a_consoles_first_flash_is_no_opening(tmp_path, levels, start):
     frames = np.ones((6, *toy.SPEC.frame_shape), np.uint8) * np.uint8(levels).reshape(6, 1, 1, 1, 1)
     wm.write_episodes(tmp_path, toy.SPEC, [wm.Episode(frames, np.zeros((5, 1, 2), np.float32))])
-    assert (starts_of(wm.open_episodes(tmp_path).reader) == start).all()
+    assert (starts_of(wm.open_episodes(tmp_path))[0] == start).all()

@@ -37,6 +37,10 @@ class Record:
     """Your own player, as module:name or file.py:name. It takes an observation and returns an action."""
     replay: str | None = None
     """A store whose controls are played again and again, such as the marks that serve keeps in feedback/MODEL."""
+    variables: str | None = None
+    """What the model is to keep outside the picture, by the keys of a Gymnasium environment's info, as in
+    lives,x=position. The kinds are count, flag, position, angle and radians. By default a game's own, such as Atari's
+    lives. Or none."""
     processes: int | None = None
     """How many play side by side. By default, one for each core, up to 8."""
     human: FlagCreatePairsOff[bool] = False
@@ -56,7 +60,16 @@ def main(arguments: Sequence[str]) -> None:
 
 def _record(options: Record) -> None:
     size = parse_size(options.size)
-    job = Job(options.game, options.seed, options.level, size, options.policy, options.human, options.replay)
+    job = Job(
+        options.game,
+        options.seed,
+        options.level,
+        size,
+        options.policy,
+        options.human,
+        options.replay,
+        options.variables,
+    )
     if not options.human:
         record_job(job, options.out, USUAL_FRAMES if options.frames is None else options.frames, options.processes)
     elif options.policy or options.processes:

@@ -17,10 +17,12 @@ class HeadConfig(PartConfig):
     registry_kind: ClassVar = "head"
     reads_transition: ClassVar[bool] = False
     """Whether it reads each world's last step in play, which the state then keeps."""
+    for_variables: ClassVar[bool] = False
+    """Whether it serves the game's variables. A model can't be played without it, so it is trained first."""
 
     def suits(self, latent: LatentShape) -> bool:
         """Whether a model of random weights gets it."""
-        return not self.reads_transition
+        return not (self.reads_transition or self.for_variables)
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> Any:
         raise NotImplementedError

@@ -31,6 +31,10 @@ class RunContext(NamedTuple):
     teacher: Any = None
     """The `Model` that is distilled, if it is not this one."""
 
+    def frozen(self, *names: str) -> dict[str, Any]:
+        """Those of these parts that the model has."""
+        return {name: self.parts[name] for name in names if name in self.parts}
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:

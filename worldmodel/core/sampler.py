@@ -12,29 +12,40 @@ from parallel.sequence import Seq
 from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Action, Actions, Latent, Latents
 from worldmodel.core.spec import Control, Spec
+from worldmodel.core.tracking import Tracked, Tracker
+
+# Of the variables' features. There are many, and at full size they would drown the controls.
+VARIABLE_LEVEL = 0.5
+# Keeps the random key of the variables apart from that of their frame.
+MOVING = 2**31 - 2
 
 
 class Steering(NamedTuple):
-    """What decides a frame, beside the past. A model that has no prompts, or no styles, has None for those."""
+    """What decides a frame, beside the past. A model that has no prompts, styles or variables has None for those."""
 
     action: Action
     prompt: Float[Array, "worlds numbers"] | None = None
     style: Float[Array, "worlds styles"] | None = None
+    variables: Tracked | None = None
+    """As the frame is to show them."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Channels:
     """How a family's inputs differ from the game's.
 
-    A family is conditioned on one vector for each player: the controls, and then a prompt's numbers. So any family
-    takes prompts. It never sees a latent's style, which changes too seldom for a small network to learn.
+    A family is conditioned on one vector for each player: the controls, a prompt's numbers, and then the features of
+    the variables. So any family takes those. It never sees a latent's style, which changes too seldom for a small
+    network to learn.
     """
 
     prompt: int = 0
     style: int = 0
+    tracker: Tracker = dataclasses.field(default_factory=Tracker)
 
     def spec(self, game: Spec) -> Spec:
-        numbers = [Control(f"<prompt {number}>", "stick", -1, 1) for number in range(self.prompt)]
+        counts = {"prompt": self.prompt, "variables": self.tracker.feature_count}
+        numbers = [Control.stick(f"<{name} {number}>") for name, count in counts.items() for number in range(count)]
         return Spec(game.height, game.width, game.players, game.fps, [*game.control_details, *numbers])
 
     def latent(self, whole: LatentShape) -> LatentShape:
@@ -43,14 +54,20 @@ class Channels:
     def scene(self, latents: Array) -> Array:
         return latents[..., : -self.style] if self.style else latents
 
-    def conditions(self, actions: Array, prompts: Array | None = None) -> Array:
-        """Zeros stand for no prompt."""
-        if not self.prompt:
-            return actions
-        numbers = jnp.broadcast_to(
-            0.0 if prompts is None else prompts[..., None, :], (*actions.shape[:-1], self.prompt)
+    def conditions(self, actions: Array, prompts: Array | None = None, variables: Tracked | None = None) -> Array:
+        """`variables` are of the frames that the actions lead to. Zeros stand for no prompt, and unknown variables."""
+        features = None if variables is None else VARIABLE_LEVEL * self.tracker.features(variables)
+        further = (
+            (None if prompts is None else prompts[..., None, :], self.prompt),
+            (features, self.tracker.feature_count),
         )
-        return jnp.concatenate([actions, numbers], axis=-1)
+        numbers = [
+            jnp.broadcast_to(0.0 if each is None else each, (*actions.shape[:-1], n)) for each, n in further if n
+        ]
+        return jnp.concatenate([actions, *numbers], axis=-1) if numbers else actions
+
+    def controls(self, conditions: Array) -> Array:
+        return conditions[..., : conditions.shape[-1] - self.prompt - self.tracker.feature_count]
 
     def style_of(self, latents: Latents) -> Float[Array, "worlds styles"] | None:
         """Of the last of each clip."""
@@ -71,26 +88,41 @@ class Sampler:
     channels: Channels
     seq: Seq
     steps: int
+    variable_model: Any = None
 
-    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray) -> Any:
-        scene, conditions = self.channels.scene(latents), self.channels.conditions(actions)
+    def steering_of(self, latents: Latents, actions: Actions, variables: Tracked | None) -> Steering:
+        """Of the last frame of each recorded clip."""
+        last = None if variables is None else variables[:, -1]
+        return Steering(actions[:, -1], None, self.channels.style_of(latents), last)
+
+    def steered(self, before: Steering, action: Action, recent: Any, keys: PRNGKeyArray) -> Steering:
+        """For the frame after that of `before`. `recent` is the last step, as the heads read it."""
+        if before.variables is None:
+            return before._replace(action=action)
+        keys = jax.vmap(lambda key: jax.random.fold_in(key, MOVING))(keys)
+        return before._replace(action=action, variables=self.variable_model(before.variables, action, recent, keys))
+
+    def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, variables: Tracked | None = None) -> Any:
+        """`variables` are of each of the latents."""
+        later = None if variables is None or not actions.shape[1] else variables[:, 1:]
+        scene, conditions = self.channels.scene(latents), self.channels.conditions(actions, None, later)
         state = self.family.begin(scene, conditions, keys, self.seq, self.steps)
         chex.assert_tree_shape_prefix(state, (len(keys),), custom_message="A state's arrays must have worlds first.")
         return state
 
     def advance(self, state: Any, steering: Steering, keys: PRNGKeyArray) -> tuple[Any, Latent]:
-        conditions = self.channels.conditions(steering.action, steering.prompt)
+        conditions = self.channels.conditions(steering.action, steering.prompt, steering.variables)
         after, scene = self.family.advance(state, conditions, keys, self.seq, self.steps)
         must = "advance must return a state like the one from begin."
         chex.assert_trees_all_equal_shapes_and_dtypes(state, after, custom_message=must)
         return after, with_style(scene, steering.style)
 
     def skip(self, state: Any, advanced: Any, skips: Bool[Array, " worlds"], steering: Steering, latent: Latent) -> Any:
-        conditions = self.channels.conditions(steering.action, steering.prompt)
+        conditions = self.channels.conditions(steering.action, steering.prompt, steering.variables)
         return self.family.skip(state, advanced, skips, conditions, self.channels.scene(latent))
 
     def suggest(self, state: Any, keys: PRNGKeyArray) -> Action:
-        return self.family.suggest(state, keys, self.seq)[..., : -self.channels.prompt or None]
+        return self.channels.controls(self.family.suggest(state, keys, self.seq))
 
     def advance_uncached(self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray) -> Latent:
         conditions = jax.tree.map(self.channels.conditions, (actions, action))

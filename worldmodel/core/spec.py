@@ -1,4 +1,4 @@
-"""What a game looks like from outside: its frames, its players and its controls."""
+"""What a game looks like from outside: its frames, its players, its controls and its variables."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float32
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.variables import MAX_VARIABLES, Variable
 
 Kind = Literal["button", "stick", "movement", "choice"]
 Action = Float32[np.ndarray, " controls"]
@@ -56,7 +57,10 @@ class Control:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Spec:
-    """The shapes of a game. `controls` holds the names in action order, and `control_details` the rest."""
+    """The shapes of a game. `controls` holds the names in action order, and `control_details` the rest.
+
+    `variables` and `variable_details` do the same for what the game keeps outside its picture.
+    """
 
     height: int
     width: int
@@ -64,14 +68,26 @@ class Spec:
     fps: float
     controls: tuple[str, ...]
     control_details: tuple[Control, ...] = dataclasses.field(repr=False)
+    variables: tuple[str, ...]
+    variable_details: tuple[Variable, ...] = dataclasses.field(repr=False)
 
-    def __init__(self, height: int, width: int, players: int, fps: float, controls: Sequence[str | Control]) -> None:
-        """A control given by name alone is a button."""
-        # Text would be taken letter by letter, and a set has another order in each process.
-        if isinstance(controls, str | bytes | set | frozenset) or not isinstance(controls, Iterable):
-            raise UserError(f"A spec's controls are a list, such as ['jump', 'fire'], not {controls!r:.60}.")
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        players: int,
+        fps: float,
+        controls: Sequence[str | Control],
+        variables: Sequence[str | Variable] = (),
+    ) -> None:
+        """A control given by name alone is a button, and a variable is each player's count."""
+        for what, given, like in (("controls", controls, ["jump", "fire"]), ("variables", variables, ["lives"])):
+            # Text would be taken letter by letter, and a set has another order in each process.
+            if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
+                raise UserError(f"A spec's {what} are a list, such as {like}, not {given!r:.60}.")
         details = tuple(control if isinstance(control, Control) else Control(control) for control in controls)
-        names = tuple(control.name for control in details)
+        kept = tuple(each if isinstance(each, Variable) else Variable(each) for each in variables)
+        names, kept_names = (tuple(each.name for each in some) for some in (details, kept))
         sizes = (height, width, players)
         if not all(map(_is_positive, (*sizes, fps))) or any(size % 1 for size in sizes):
             raise UserError(
@@ -80,7 +96,11 @@ class Spec:
             )
         if not names or len(set(names)) != len(names):
             raise UserError(f"A spec needs at least one control, each with its own name. Got {list(names)}.")
-        values = (int(height), int(width), int(players), float(fps), names, details)
+        if len(set(kept_names)) != len(kept) or len(kept) > MAX_VARIABLES:
+            raise UserError(
+                f"A spec takes up to {MAX_VARIABLES} variables, each with its own name: {kept_names!r:.200}."
+            )
+        values = (int(height), int(width), int(players), float(fps), names, details, kept_names, kept)
         for field, value in zip(dataclasses.fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
 
@@ -101,17 +121,28 @@ class Spec:
             raise UserError(f"Unknown control {unknown[0]!r:.40}. This game has: {', '.join(self.controls)}.")
         return np.array([c.checked(values.get(c.name, c.rest)) for c in self.control_details], np.float32)
 
+    def with_variables(self, variables: Iterable[Variable]) -> "Spec":
+        return Spec(self.height, self.width, self.players, self.fps, self.control_details, tuple(variables))
+
+    def declared(self) -> "Spec":
+        """As a store has it, without what training saw of the variables."""
+        return self.with_variables(each.declared() for each in self.variable_details)
+
     def to_json(self) -> dict[str, Any]:
         controls = [dataclasses.asdict(control) for control in self.control_details]
-        return dict(height=self.height, width=self.width, players=self.players, fps=self.fps, controls=controls)
+        fields = dict(height=self.height, width=self.width, players=self.players, fps=self.fps, controls=controls)
+        # Left out if there are none, since a room's snapshot is found by a digest of this.
+        return fields | ({"variables": [*map(dataclasses.asdict, self.variable_details)]} if self.variables else {})
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Spec":
         controls = [Control(**control | {"name": str(control["name"])}) for control in fields["controls"]]
-        return cls(fields["height"], fields["width"], fields["players"], fields["fps"], controls)
+        variables = [Variable.from_json(each) for each in fields.get("variables", ())]
+        return cls(fields["height"], fields["width"], fields["players"], fields["fps"], controls, variables)
 
     def __str__(self) -> str:
-        return f"{self.width}×{self.height}, {self.players} player(s), {self.fps:g} fps, {', '.join(self.controls)}"
+        names = ", ".join(self.controls) + f", and the variables {', '.join(self.variables)}" * bool(self.variables)
+        return f"{self.width}×{self.height}, {self.players} player(s), {self.fps:g} fps, {names}"
 
 
 def _is_positive(number: Any) -> bool:

@@ -40,12 +40,14 @@ def with_caption_dropout(
     return np.where(is_withheld[steps // stretch] & (steps - changed_at >= stretch), NO_LINE, said).astype(np.int32)
 
 
-def steady_clips(reader: SequenceReader, length: int, count: int, among: Sequence[int] = ()) -> Batch:
+def steady_clips(
+    reader: SequenceReader, length: int, count: int, among: Sequence[int] = (), beside: Sequence[str] = ()
+) -> Batch:
     """Clips to judge a model by, from `among` these episodes if they have any.
 
     The model is given no captions, so those in which the caption changes are a last resort.
     """
-    clips = next(filter(len, reversed(Clips(reader, "frames", length).split(among))))
+    clips = next(filter(len, reversed(Clips(reader, "frames", length, beside=beside).split(among))))
     if not any(lines_of(notes)[1:] for notes in reader.notes):
         return clips.spread(count)
     tried = np.random.default_rng(0).choice(len(clips), min(len(clips), TRIES * count), replace=False)

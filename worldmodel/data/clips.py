@@ -2,14 +2,13 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, SupportsIndex
 
 import numpy as np
 
 from parallel import hosts
 from worldmodel.core.errors import UserError
-from worldmodel.data.sequences import SequenceReader
 
 if TYPE_CHECKING:
     import grain
@@ -49,17 +48,19 @@ def even_pieces(reader: Reader, most: int, overlap: int) -> list[tuple[int, int,
     return pieces[:: math.ceil(sum(reader.lengths) / most)]
 
 
-class HeldActions:
-    """A reader's actions alone, in memory. Of a large store it keeps an even sample."""
+class Held:
+    """Some of a reader's small arrays, in memory. Of a large store it keeps an even sample."""
 
-    def __init__(self, reader: SequenceReader) -> None:
-        kept = even_pieces(reader, MAX_HELD_STEPS, overlap=0)
+    def __init__(self, reader: Reader, names: Sequence[str] = ("actions",), most: int = MAX_HELD_STEPS) -> None:
+        kept = even_pieces(reader, most, overlap=0)
         # A copy, or it would keep the rest of its record alive.
-        self._actions = [reader.read(*piece)["actions"].copy() for piece in kept]
-        self.lengths, self.episodes = [len(actions) + 1 for actions in self._actions], [piece[0] for piece in kept]
+        self._pieces = [{name: read[name].copy() for name in names} for read in (reader.read(*each) for each in kept)]
+        # Actions lie between steps, so alone they tell of one more.
+        self.lengths = [min(len(array) + (name == "actions") for name, array in each.items()) for each in self._pieces]
+        self.episodes = [piece[0] for piece in kept]
 
     def read(self, index: int, start: int, stop: int) -> Batch:
-        return {"actions": self._actions[index][start:stop]}
+        return {name: array[start:stop] for name, array in self._pieces[index].items()}
 
 
 class Clips:
@@ -72,8 +73,13 @@ class Clips:
         length: int,
         between: Sequence[str] = ("actions",),
         episodes: Sequence[int] | None = None,
+        beside: Sequence[str] = (),
     ) -> None:
-        """`episodes` says which one each sequence is a piece of, unless they are the episodes themselves."""
+        """`episodes` says which one each sequence is a piece of, unless they are the episodes themselves.
+
+        What is `beside` the field has a row for each step too.
+        """
+        self._beside, self._edit, self._edited_share = beside, None, 0.0
         self._episodes = range(len(reader.lengths)) if episodes is None else episodes
         self._reader, self._field, self.length, self._between = reader, field, length, between
         self._ends = np.cumsum([max(0, steps - length + 1) for steps in reader.lengths], dtype=np.int64)
@@ -94,13 +100,19 @@ class Clips:
         held *= held.sum() < counts.sum()
         training, validation = copy.copy(self), copy.copy(self)
         training._ends, validation._ends = np.cumsum(counts - held), np.cumsum(held)
-        validation._event_share = 0.0
+        validation._event_share = validation._edited_share = 0.0
         return training, validation
 
     def favouring(self, events: Events, share: float) -> Self:
         """The same clips, but `share` of those in `batches` are drawn for an event."""
         clips = copy.copy(self)
         clips._events, clips._event_share = events, share
+        return clips
+
+    def editing(self, edit: Callable[[Batch, Batch, np.random.Generator], Batch], share: float) -> Self:
+        """The same clips, but `share` of those in `batches` go through `edit`, with another to take from."""
+        clips = copy.copy(self)
+        clips._edit, clips._edited_share = edit, share
         return clips
 
     def with_extras(self, index: SupportsIndex) -> Batch:
@@ -113,7 +125,7 @@ class Clips:
         arrays = self.with_extras(index)
         # One frame has no actions, and JAX 0.11's partitioner crashes on an empty array going into a `shard_map`.
         between = {name: arrays[name][: self.length - 1] for name in self._between} if self.length > 1 else {}
-        return {self._field: arrays[self._field]} | between
+        return {name: arrays[name] for name in (self._field, *self._beside)} | between
 
     def spread(self, count: int) -> Batch:
         """`count` clips, evenly spaced from the first to the last."""
@@ -153,8 +165,13 @@ class Clips:
             sequence, start = events.sequences[event], events.steps[event] + int(late * spread) - self.length + 1
             return self[self._ends[sequence] - counts[sequence] + np.clip(start, 0, counts[sequence] - 1)]
 
+        def edited(number: int) -> Batch:
+            if self._edit and (rng := np.random.default_rng([seed, number, 1])).random() < self._edited_share:
+                return self._edit(clip(number), self[rng.integers(len(self))], rng)
+            return clip(number)
+
         batches = grain.MapDataset.range(count).map(
-            lambda number: _stacked([clip(place + number * size + row) for row in rows])
+            lambda number: _stacked([edited(place + number * size + row) for row in rows])
         )
         threads = min(MAX_READERS, max(1, hosts.cores() // 2))
         return batches.to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads))

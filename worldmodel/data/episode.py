@@ -8,6 +8,7 @@ from jaxtyping import Float32, UInt8
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
+from worldmodel.data.variables import require_values
 
 # A value may pass its control's range by this share of it, as -32768 / 32767 does, and is stored as the range's end.
 ROUNDING = 0.005
@@ -53,6 +54,8 @@ def checked(episode: Episode, spec: Spec, name: str) -> tuple[dict[str, np.ndarr
         is_storable = extra.dtype.kind in "biuf" and extra.itemsize <= 8
         if not is_storable or extra.shape[:1] not in ((len(frames),), (len(actions),)):
             raise UserError(f"{name}: extra {key!r} must be text, or numbers with a row for each frame or action.")
+    for variable in spec.variable_details:
+        require_values(extras, variable, len(frames), spec.players, name)
     return {"frames": frames, "actions": _in_range(actions, spec, name), **extras}, notes
 
 

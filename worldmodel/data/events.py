@@ -5,8 +5,10 @@ import math
 import numpy as np
 import scipy.ndimage
 
+from worldmodel.core.tracking import VALUE, Tracker
 from worldmodel.data.clips import Events, Reader, even_pieces
 from worldmodel.data.outcomes import ENDS, REWARDS
+from worldmodel.data.variables import VARIABLES
 
 # Of a larger store, an even sample is searched.
 MAX_SEARCHED_STEPS = 2**18
@@ -28,9 +30,29 @@ def rewards_and_ends(latents: Reader) -> Events:
         outcomes = np.stack([np.abs(np.nan_to_num(arrays[REWARDS])).sum(axis=1), arrays[ENDS]], 1)[: stop - start - 1]
         moves = np.flatnonzero(outcomes.any(axis=1))
         found.append(np.column_stack([np.full_like(moves, sequence), start + moves + 1, outcomes[moves]]))
-    rows = np.concatenate(found)
+    return _by_rarity(np.concatenate(found))
+
+
+def variable_events(latents: Reader, tracker: Tracker) -> Events:
+    """The changes of counts and flags. Each weighs the more, the fewer there are of that size in that variable."""
+    found: list[np.ndarray] = [np.zeros((0, 4))]
+    for sequence, start, stop in even_pieces(latents, MAX_SEARCHED_STEPS, 1):
+        changes = np.diff(latents.read(sequence, start, stop)[VARIABLES][..., VALUE, :], axis=0)
+        moves, _, which = places = np.nonzero(changes * tracker.are("count", "flag"))
+        found.append(np.column_stack([np.full_like(moves, sequence), start + moves + 1, which, changes[places]]))
+    return _by_rarity(np.concatenate(found))
+
+
+def _by_rarity(rows: np.ndarray) -> Events:
+    """A row is a sequence, a step, and then what kind of event it is."""
     _, kind, counts = np.unique(rows[:, 2:], axis=0, return_inverse=True, return_counts=True)
     return Events(rows[:, 0].astype(int), rows[:, 1].astype(int), counts[kind.ravel()] ** -0.5)
+
+
+def together(*sorts: Events) -> Events:
+    """Each sort is drawn as often as another."""
+    alike = [each._replace(weights=each.weights / (each.weights.sum() or 1)) for each in sorts]
+    return Events(*map(np.concatenate, zip(*alike, strict=True)))
 
 
 def rare_events(latents: Reader) -> Events:

@@ -83,7 +83,7 @@ class Episodes(Sequence[Episode]):
     def with_controls(self, controls: Sequence[Control]) -> Self:
         """Its own are matched to these by name. Those that it lacks are at rest."""
         other, old = self.only(range(len(self))), self.spec
-        other.spec = Spec(old.height, old.width, old.players, old.fps, controls)
+        other.spec = Spec(old.height, old.width, old.players, old.fps, controls, old.variable_details)
         is_known, rest = np.isin(other.spec.controls, old.controls), other.spec.action()
         columns = [old.controls.index(name) if name in old.controls else 0 for name in other.spec.controls]
         other.reader.convert = lambda read: read | {"actions": np.where(is_known, read["actions"][..., columns], rest)}
@@ -136,7 +136,7 @@ def write_episodes(path: str | os.PathLike[str], spec: Spec, episodes: Iterable[
             f"write_episodes takes a path, a Spec and a list or other iterable of episodes, not a "
             f"{type(spec).__name__} and a {type(episodes).__name__}."
         )
-    folder = reachable(path)
+    folder, spec = reachable(path), spec.declared()
     empty = Episodes(folder) if _clear_failed_try(folder, spec) else create_store(folder, spec, source={})
     with writing_alone(empty) as store:
         # Until it was locked, another writer could take it for a failed try.

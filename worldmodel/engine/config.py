@@ -17,6 +17,7 @@ from worldmodel.core.head import HeadConfig
 from worldmodel.core.sampler import Channels, Sampler
 from worldmodel.core.settings import NotInstalled, from_plain, to_plain
 from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import Tracker
 
 # Networks by the names of their parts.
 Parts = dict[str, Any]
@@ -32,7 +33,8 @@ class ModelConfig:
     @property
     def parts(self) -> dict[str, Any]:
         """In the order in which they are trained."""
-        return {"codec": self.codec, "dynamics": self.dynamics, **self.heads}
+        first = {name: head for name, head in self.heads.items() if head.for_variables}
+        return {"codec": self.codec, **first, "dynamics": self.dynamics, **self.heads}
 
     def with_parts(self, **configs: Any) -> Self:
         """None takes a head away."""
@@ -41,10 +43,17 @@ class ModelConfig:
 
     @property
     def channels(self) -> Channels:
-        return self.heads["prompts"].channels if "prompts" in self.heads else Channels()
+        prompted = self.heads["prompts"].channels if "prompts" in self.heads else Channels()
+        return dataclasses.replace(prompted, tracker=self.tracker)
 
-    def sampler(self, family: Any, seq: Seq, steps: int | None = None) -> Sampler:
-        return Sampler(family, self.channels, seq, steps or self.dynamics.sampling_steps)
+    @functools.cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self.spec.variable_details)
+
+    def sampler(self, parts: Parts, seq: Seq, steps: int | None = None) -> Sampler:
+        return Sampler(
+            parts["dynamics"], self.channels, seq, steps or self.dynamics.sampling_steps, parts.get("variables")
+        )
 
     def build(self, seed: int) -> Parts:
         """With random weights."""

@@ -31,6 +31,8 @@ class Context(NamedTuple):
 
     frames: UInt8[np.ndarray, "1 time players height width 3"]
     actions: Float32[np.ndarray, "1 time-1 players controls"]
+    variables: dict[str, np.ndarray] | None = None
+    """Without them, they are guessed from the frames."""
 
     @classmethod
     def of(cls, frames: Sequence[Views], actions: Sequence[np.ndarray], spec: Spec, length: int) -> "Context":

@@ -1,7 +1,7 @@
 """The engine: a model placed on devices, with a `reset`, a jitted `step`, and the pure functions that it is made of."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +24,7 @@ from worldmodel.engine.placing import place, require_agreement, require_same_ver
 from worldmodel.engine.program import Frames, Pictures, Program
 from worldmodel.engine.prompt_encoder import NO_PROMPTS, PromptEncoder
 from worldmodel.engine.state import State
+from worldmodel.engine.variables import as_values, by_name, with_starts
 
 MAX_WORLDS = 65536
 
@@ -40,6 +41,7 @@ class Engine(Shared):
             described = model.config, model.digest()
             require_agreement("models", described, "Give all the same folder, and not one that is still in training.")
         self.config, self.starts, self.program = model.config, model.starts, program
+        self._start_values = model.start_values
         self._weights, self._heads = program.place(model.parts), Heads(model, program.mesh)
         self._last_action: tuple[Any, Any] = None, None
         self.has_rewards, self.has_agent = "scorekeeper" in model.parts, "agent" in model.parts
@@ -57,11 +59,20 @@ class Engine(Shared):
 
     @mirrored
     @isolated
-    def reset(self, frames: Any = None, actions: ArrayLike | None = None, *, worlds: int = 1, seed: Any = 0) -> State:
+    def reset(
+        self,
+        frames: Any = None,
+        actions: ArrayLike | None = None,
+        variables: Mapping[str, ArrayLike] | None = None,
+        *,
+        worlds: int = 1,
+        seed: Any = 0,
+    ) -> State:
         """Starts worlds from `frames`, or else from the starts stored with the weights.
 
         `frames` is uint8 `[worlds, time, players, height, width, 3]`, and `actions` is what led from each to the
         next, `[worlds, time - 1, players, controls]`: rest, if left out. One clip can start any number of `worlds`.
+        `variables` are as for `set_variables`, or `[worlds, time, players]`. Others are guessed from the frames.
         """
         require_whole_number("worlds", worlds, 1, MAX_WORLDS)
         seed, count = _as_seed(seed), len(self.starts)
@@ -81,8 +92,12 @@ class Engine(Shared):
         worlds, time, program = max(int(worlds), len(clip)), clip.shape[1], self.program
         moves = checked(self.spec, self.spec.action() if actions is None else actions, (worlds, time - 1))
         first = max(0, time - self.config.dynamics.context_frames)
+        known = as_values(self.spec, variables, (worlds, time)) if variables or self.spec.variables else None
         clip, moves = (program.padded(part[:, first:], worlds) for part in (clip, moves))
-        return State(program.begin(self._weights, clip, program.mesh.put(moves), seed), worlds, program.home)
+        if known is not None:
+            known = with_starts(program.padded(known[:, first:], worlds), clip, self.starts, self._start_values)
+            known = program.mesh.put(known)
+        return State(program.begin(self._weights, clip, program.mesh.put(moves), seed, known), worlds, program.home)
 
     @mirrored
     @isolated
@@ -195,6 +210,20 @@ class Engine(Shared):
         if self.prompt_encoder is None:
             raise UserError(NO_PROMPTS)
         return self.program.prompted(self.adopt(state), self.prompt_encoder.numbers(text))
+
+    @mirrored
+    @isolated
+    def variables(self, state: State) -> dict[str, jax.Array]:
+        """Each of `spec.variables` as `[worlds, players]`, as the last frame shows it. Counts and flags are int32."""
+        state = self.adopt(state)
+        return by_name(self.spec, self.program.values(state)) if self.spec.variables else {}
+
+    @mirrored
+    @isolated
+    def set_variables(self, state: State, /, **values: ArrayLike) -> State:
+        """The same worlds, with these changed. Each broadcasts to `[worlds, players]`. Use the answer as `state`."""
+        state = self.adopt(state)
+        return self.program.with_values(state, as_values(self.spec, values, (state.worlds,))) if values else state
 
     @isolated
     def adopt(self, state: State) -> State:

@@ -70,6 +70,9 @@ def advance_or_skip(
     Each network appears once in the program, so not even the rounding of one world depends on another's choice.
     """
     action, skips = steering.action, history.skips(steering.action)
+    if steering.variables is not None:
+        # The predictor is not told of a shot or a death.
+        skips &= ~world.channels.tracker.has_event(steering.variables)
     # Every chip takes the same branch, since a collective that some of its groups leave out may never end.
     drawing, predicting = data.sum(jnp.stack([~skips, skips]).sum(axis=1))
     with jax.named_scope(PREDICT):

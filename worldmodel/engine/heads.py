@@ -18,7 +18,7 @@ from worldmodel.kernels.backend import Backend, use_backend
 
 class Heads:
     def __init__(self, model: Model, mesh: DeviceMesh) -> None:
-        heads = {name: model.parts[name] for name, head in model.config.heads.items() if head.reads_transition}
+        heads = {name: model.parts[name] for name in ("scorekeeper", "agent") if name in model.parts}
         self._mesh, self._packing = mesh, Packing(heads, "float32", mesh, Axis())
         self._weights, self._backend = self._packing.packed(heads), Backend(mesh.platform)
         self._score = jax.jit(mesh.shard_map(self._score_per_device, (WHOLE, BY_DATA), WHOLE))

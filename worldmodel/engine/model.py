@@ -15,6 +15,7 @@ from worldmodel.core.codec import Codec
 from worldmodel.core.errors import UserError
 from worldmodel.core.family import Family
 from worldmodel.core.parameters import Buffer, filled, named_weights, variables
+from worldmodel.core.tracking import Values
 from worldmodel.engine.config import ModelConfig, Parts
 from worldmodel.engine.weights_file import digest_of, packed, read_arrays
 from worldmodel.files import make_folder, reachable, read_header, write_header, write_whole
@@ -32,6 +33,8 @@ class Model:
     starts: UInt8[np.ndarray, "starts players height width 3"]
     trained_on: Mapping[str, Any]
     """The fingerprint of the training store, so that `eval` can tell which episodes are unseen."""
+    start_values: Values | None = None
+    """The variables in each of the starts, if the game has any."""
 
     @classmethod
     def untrained(cls, config: ModelConfig, seed: int) -> Self:
@@ -62,7 +65,10 @@ class Model:
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise UserError("The weights are not finite, so training has diverged. Train with a lower learning rate.")
-        content, digest = packed(arrays | {"starts": np.ascontiguousarray(self.starts)})
+        starts = {"starts": self.starts, "start_values": self.start_values}
+        content, digest = packed(
+            arrays | {name: np.ascontiguousarray(each) for name, each in starts.items() if each is not None}
+        )
         make_folder(folder)
         write_whole(_weights_file(folder, digest), content)
         about = {"packages": self.config.packages(), "trained_on": dict(self.trained_on), "sha256": digest}
@@ -78,9 +84,9 @@ class Model:
         with read_header(folder / HEADER, FORMAT_VERSION, WAY_OUT) as header:
             config, digest = ModelConfig.from_json(header), header["sha256"]
             arrays = read_arrays(_weights_file(folder, digest), digest, WAY_OUT)
-            starts, abstract = arrays.pop("starts"), config.abstract()
+            starts, values, abstract = arrays.pop("starts"), arrays.pop("start_values", None), config.abstract()
             weights = jax.tree.leaves(filled(_as_stored(abstract), arrays))
-            return cls(config, jax.tree.structure(abstract).unflatten(weights), starts, header["trained_on"])
+            return cls(config, jax.tree.structure(abstract).unflatten(weights), starts, header["trained_on"], values)
 
 
 def _as_stored(parts: Parts) -> Parts:

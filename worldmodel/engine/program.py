@@ -1,6 +1,7 @@
 """The jitted functions of an engine. They need a model's settings and chips, and take the weights as an argument."""
 
 import dataclasses
+import functools
 import hashlib
 import warnings
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from worldmodel.core.codec import STYLE_LEVEL
 from worldmodel.core.errors import UserError
 from worldmodel.core.family import Action, Actions, Latent, Latents, Player
 from worldmodel.core.sampler import Sampler, Steering
+from worldmodel.core.tracking import VALUE, Values
 from worldmodel.engine.actions import clipped
 from worldmodel.engine.config import ModelConfig, Parts
 from worldmodel.engine.extrapolation import History, advance_or_skip
@@ -29,6 +31,7 @@ from worldmodel.engine.mirror import mirrored
 from worldmodel.engine.options import Options
 from worldmodel.engine.packing import Packing, Weights
 from worldmodel.engine.state import Rows, State, first_keys, next_keys, refitted, suggesting_keys
+from worldmodel.engine.variables import assigned, over_context
 from worldmodel.heads.encoder import Transition
 from worldmodel.heads.predictor import linear
 from worldmodel.kernels.backend import Backend, use_backend
@@ -61,7 +64,7 @@ class Program:
         self._codec = Packing({"codec": abstract["codec"]}, precision, for_space, None)
         self._dynamics = Packing(self.advancing(abstract), precision, mesh, mesh.storage)
         self.weight_shapes = {"codec": self._codec.shapes, "dynamics": self._dynamics.shapes}
-        optional = share, self._keeps_transition, config.channels.prompt, config.channels.style
+        optional = share, self._keeps_transition, config.channels.prompt, config.channels.style, config.spec.variables
         specs: Any = family.placement(mesh.seq), BY_DATA, *(BY_DATA if each else None for each in optional)
         self._rows = Rows(*specs)
         self.plays_itself = isinstance(family, Player) or "agent" in config.heads
@@ -77,10 +80,13 @@ class Program:
         self._decode = Jitted(self._decoding, tuned, static=(2, 3))
         self._advance, self._step = Jitted(advance, tuned, donate=1), Jitted(self._on_one_mesh, tuned, donate=1)
         self._begin = jax.jit(self._beginning)
+        self._values = jax.jit(lambda tracked: tracked[..., VALUE, :], out_shardings=mesh.sharding(WHOLE))
+        self._assign = jax.jit(functools.partial(assigned, config.tracker), out_shardings=mesh.sharding(BY_DATA))
 
     def _digest(self) -> str:
         """The same for models whose states mean the same, such as a run's checkpoints."""
         parts = self._spec, self._config.codec, self._config.dynamics, self._config.heads.get("prompts")
+        parts += tuple(each.seen for each in self._spec.variable_details)
         return hashlib.sha256(repr((parts, self._keeps_transition)).encode()).hexdigest()[:16]
 
     def place(self, parts: Parts) -> Weights:
@@ -88,11 +94,15 @@ class Program:
         return self._codec.packed({"codec": parts["codec"]}) | self._dynamics.packed(self.advancing(parts))
 
     def advancing(self, parts: Parts) -> Parts:
-        """Those that make the next latent."""
-        return {name: parts[name] for name in ["dynamics", *["predictor"] * (self.options.extrapolator == "learned")]}
+        """Those that make the first state and the next latent."""
+        heads = [name for name, head in self._config.heads.items() if head.for_variables]
+        heads += ["predictor"] * (self.options.extrapolator == "learned")
+        return {name: parts[name] for name in ["dynamics", *heads]}
 
-    def begin(self, weights: Weights, frames: Context, actions: Actions, seed: Seed) -> Rows:
-        return self._begin(self._dynamics.own(weights), self.mesh.put(self.encode(weights, frames)), actions, seed)
+    def begin(self, weights: Weights, frames: Context, actions: Actions, seed: Seed, known: Values | None) -> Rows:
+        """`known` has the variables of each frame, and NaN for those that are to be guessed."""
+        latents = self.mesh.put(self.encode(weights, frames))
+        return self._begin(self._dynamics.own(weights), latents, actions, seed, known)
 
     def step(self, weights: Weights, state: State, action: Action, consume: bool = True) -> tuple[State, Frames]:
         if not self.mesh.layout.split:
@@ -116,10 +126,13 @@ class Program:
     def suggest(self, weights: Weights, rows: Rows) -> Action:
         return self._suggest(self._dynamics.own(weights), rows)
 
-    def _beginning(self, weights: Weights, latents: Latents, actions: Actions, seed: Seed) -> Rows:
-        begin = self.mesh.shard_map(self._begin_per_device, (self._dynamics.specs, BY_DATA, BY_DATA, WHOLE), self._rows)
+    def _beginning(
+        self, weights: Weights, latents: Latents, actions: Actions, seed: Seed, known: Values | None = None
+    ) -> Rows:
+        specs = self._dynamics.specs, BY_DATA, BY_DATA, WHOLE, BY_DATA
+        begin = self.mesh.shard_map(self._begin_per_device, specs, self._rows)
         # JAX 0.11's partitioner crashes on an empty array going into a `shard_map`.
-        return begin(weights, latents, actions if actions.size else None, seed)
+        return begin(weights, latents, actions if actions.size else None, seed, known)
 
     def _decoding(self, weights: Weights, latent: Latent, worlds: int, as_uint8: bool) -> Frames | Pictures:
         def per_device(weights: Weights, latent: Latent) -> Frames | Pictures:
@@ -211,9 +224,20 @@ class Program:
             state = state.replace(prompt=self.mesh.put(each))
         elif numbers.any():
             state = state.replace(style=self.mesh.put(STYLE_LEVEL * each))
-        # The world model must see the frame in which the prompt arrives, and what came before foretells nothing.
-        history = state.rows.history
-        return state.replace(history=history and history._replace(known=self.mesh.put(np.zeros(len(each), np.int32))))
+        return self._interrupted(state)
+
+    def values(self, state: State) -> Values:
+        return self._values(state.rows.variables)[: state.worlds]
+
+    def with_values(self, state: State, values: Values) -> State:
+        """NaN leaves a variable as it is."""
+        values = self.mesh.put(self.padded(values, state.worlds))
+        return self._interrupted(state.replace(variables=self._assign(state.rows.variables, values)))
+
+    def _interrupted(self, state: State) -> State:
+        """The world model must see the frame in which a change arrives, and what came before foretells nothing."""
+        history, count = state.rows.history, len(state.rows.keys)
+        return state.replace(history=history and history._replace(known=self.mesh.put(np.zeros(count, np.int32))))
 
     def _history(self, action: tuple[int, ...]) -> History | None:
         return History.empty(self.latent, action, self.options.extrapolate) if self.options.extrapolate else None
@@ -221,7 +245,7 @@ class Program:
     # Everything below runs on each chip, for the worlds of its group.
 
     def _sampler(self, parts: Parts) -> Sampler:
-        return self._config.sampler(parts["dynamics"], self.mesh.seq, self.options.steps)
+        return self._config.sampler(parts, self.mesh.seq, self.options.steps)
 
     def _encode_per_device(self, weights: Weights, frames: Context) -> Latents:
         codec = self._codec.unpacked(weights)["codec"]
@@ -230,14 +254,18 @@ class Program:
         chex.assert_shape(latents, (*frames.shape[:2], *self.latent.shape), custom_message="From the codec's encode.")
         return latents
 
-    def _begin_per_device(self, weights: Weights, latents: Latents, actions: Actions | None, seed: Seed) -> Rows:
+    def _begin_per_device(
+        self, weights: Weights, latents: Latents, actions: Actions | None, seed: Seed, known: Values | None
+    ) -> Rows:
         worlds, channels = len(latents), self._config.channels
         if actions is None:
             actions = jnp.zeros((worlds, 0, self._spec.players, len(self._spec.controls)))
         actions = clipped(self._spec, actions)
         keys, later = first_keys(seed, self.mesh.data.index() * worlds + jnp.arange(worlds))
+        parts = self._dynamics.unpacked(weights)
         with use_backend(self.backend):
-            dynamics = self._sampler(self._dynamics.unpacked(weights)).begin(latents, actions, keys)
+            tracked = over_context(parts, latents, actions, keys, known) if self._spec.variables else None
+            dynamics = self._sampler(parts).begin(latents, actions, keys, tracked)
         return Rows(
             dynamics,
             jax.random.key_data(later),
@@ -245,13 +273,15 @@ class Program:
             Transition.of(latents.astype(self.latent.dtype), actions) if self._keeps_transition else None,
             jnp.zeros((worlds, channels.prompt)) if channels.prompt else None,
             channels.style_of(latents),
+            None if tracked is None else tracked[:, -1],
         )
 
     @jax.named_scope("advance")
     def _advance_per_device(self, weights: Weights, rows: Rows, action: Action) -> tuple[Rows, Latent]:
         parts, (keys, later) = self._dynamics.unpacked(weights), next_keys(rows.keys)
-        world, steering = self._sampler(parts), Steering(clipped(self._spec, action), rows.prompt, rows.style)
+        world, steering = self._sampler(parts), Steering(action, rows.prompt, rows.style, rows.variables)
         with use_backend(self.backend):
+            steering = world.steered(steering, clipped(self._spec, action), rows.recent, keys)
             if rows.history is None:
                 (dynamics, latent), history = world.advance(rows.dynamics, steering, keys), None
             else:
@@ -259,7 +289,7 @@ class Program:
                 dynamics, history, latent = advance_or_skip(world, parts.get("predictor", linear), *given)
         chex.assert_shape(latent, (len(action), *self.latent.shape), custom_message="From the family's advance.")
         recent = rows.recent and rows.recent.then(steering.action, latent)
-        return rows._replace(dynamics=dynamics, keys=jax.random.key_data(later), history=history, recent=recent), latent
+        return Rows(dynamics, jax.random.key_data(later), history, recent, *steering[1:]), latent
 
     def _suggest_per_device(self, weights: Weights, rows: Rows) -> Action:
         with use_backend(self.backend):

@@ -1,6 +1,6 @@
 """Worlds that are played live: several in one step, or one whose likeliest next frames are made before it acts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -61,7 +61,7 @@ class Speculator:
     def start(self, seed: int, context: Context | tuple[()] = ()) -> Moment:
         predictor = self._engine.action_predictor
         history = np.tile(self.rest, (predictor.config.history if predictor else 1, 1))
-        given = (context.frames, clipped(self._engine.spec, context.actions)) if context else ()
+        given: Any = (context.frames, clipped(self._engine.spec, context.actions), context.variables) if context else ()
         return Moment(self._engine.reset(*given, worlds=self.width, seed=seed), 0, history)
 
     def suggestions(self, moments: list[Moment]) -> list[np.ndarray]:
@@ -110,6 +110,10 @@ class Speculator:
         """A copy, since other worlds may share its state."""
         copy = self.copy(moment)
         return copy._replace(state=self._program.prompted(copy.state, numbers))
+
+    def variables(self, moment: Moment) -> dict[str, np.ndarray]:
+        """Each as `[players]`."""
+        return {name: np.asarray(each)[moment.world] for name, each in self._engine.variables(moment.state).items()}
 
     def put_back(self, arrays: dict[str, np.ndarray], like: Moment) -> Moment:
         """The world that `as_arrays` gave, under any layout or precision. `like` is a start of this engine's."""

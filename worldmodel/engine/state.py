@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt32
 
 from parallel import hosts
+from worldmodel.core.tracking import Tracked
 from worldmodel.engine.extrapolation import History
 from worldmodel.engine.mirror import Shared, mirrored
 from worldmodel.heads.encoder import Transition
@@ -29,6 +30,7 @@ class Rows(NamedTuple):
     """For the heads that read it."""
     prompt: Float[Array, "worlds numbers"] | None
     style: Float[Array, "worlds styles"] | None
+    variables: Tracked | None
 
 
 @jax.tree_util.register_dataclass

@@ -37,6 +37,16 @@ class Timeline:
         """The latest frame, as uint8 RGB `[players, height, width, 3]`."""
         return self._recent[-1][0].copy()
 
+    @property
+    def variables(self) -> dict[str, np.ndarray]:
+        """Each as `[players]`."""
+        return {name: np.asarray(each)[0] for name, each in self._engine.variables(self._state).items()}
+
+    def set_variables(self, /, **values: ArrayLike) -> None:
+        """As the engine's, for this one world."""
+        self._state = self._engine.set_variables(self._state, **values)
+        self._remember()
+
     def step(self, action: ArrayLike) -> Views:
         """`action` broadcasts to `[players, controls]`."""
         self._state, frames = self._engine.step(self._state, action)
@@ -58,7 +68,7 @@ class Timeline:
     def paste(self, picture: Picture, x: float, y: float, *, width: int | None = None, player: int = 0) -> None:
         """Into every frame that the model remembers, with its middle at these pixels. Transparency is kept."""
         frames, actions = zip(*self._recent, strict=True)
-        context = Context.of(frames, actions, self._engine.spec, self._length)
+        context = Context.of(frames, actions, self._engine.spec, self._length)._replace(variables=self.variables)
         self._go_on_from(context.pasted(read_picture(picture), x, y, width, player))
 
     def prompt(self, text: str | None) -> None:

@@ -29,11 +29,12 @@ class Env(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         self._worlds.begin(self.np_random)
-        return self._view(), {}
+        return self._view(), self._worlds.variables(0, self._player)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
         rewards, has_ended, is_cut_short = self._worlds.step({self._player: action})
-        return self._view(), float(rewards[0, self._player]), bool(has_ended[0]), bool(is_cut_short[0]), {}
+        info = self._worlds.variables(0, self._player)
+        return self._view(), float(rewards[0, self._player]), bool(has_ended[0]), bool(is_cut_short[0]), info
 
     def render(self) -> Any:
         return self._view() if self.render_mode else None
@@ -67,17 +68,23 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         super().reset(seed=seed)
         self._worlds.begin(self.np_random)
         self._is_over[:] = False
-        return self._views(), {}
+        return self._views(), self._info()
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         (rewards, has_ended, is_cut_short), goes_on = self._worlds.step({self._player: actions}), ~self._is_over
         if self._is_over.any():
             self._worlds.begin(self.np_random, self._is_over)
         self._is_over = (has_ended | is_cut_short) & goes_on
-        return self._views(), rewards[:, self._player] * goes_on, has_ended & goes_on, is_cut_short & goes_on, {}
+        earned = rewards[:, self._player] * goes_on
+        return self._views(), earned, has_ended & goes_on, is_cut_short & goes_on, self._info()
 
     def render(self) -> Any:
         return tuple(self._views()) if self.render_mode else None
+
+    def _info(self) -> Info:
+        """Gymnasium has a mask beside each key, for the worlds that gave it."""
+        variables = self._worlds.variables(np.s_[:], self._player)
+        return variables | {f"_{name}": np.ones(self.num_envs, bool) for name in variables}
 
     def _views(self) -> np.ndarray:
         return self._worlds.views[:, self._player].copy()

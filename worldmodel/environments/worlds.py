@@ -49,6 +49,10 @@ class Worlds:
             self._state = self._engine.pick(self._engine.join([self._state, fresh]), kept)
             self.views, self._steps[which] = np.where(which[:, None, None, None, None], starts, self.views), 0
 
+    def variables(self, world: Any, player: int) -> dict[str, Any]:
+        """For `info`. `world` is an index."""
+        return {name: np.array(each)[world, player] for name, each in self._engine.variables(self._state).items()}
+
     def step(self, choices: dict[int, Any]) -> Result:
         """`choices` has a batch of actions for some of the seats. The model plays the others if it can."""
         if self._state is None:

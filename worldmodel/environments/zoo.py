@@ -34,7 +34,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
         self._worlds.begin(self._rng)
         self.agents = list(self.possible_agents)
-        return self._named(self._worlds.views[0].copy()), {agent: {} for agent in self.agents}
+        return self._named(self._worlds.views[0].copy()), self._infos()
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         if not self.agents:
@@ -43,14 +43,16 @@ class ParallelEnv(pettingzoo.ParallelEnv):
             raise UserError(f"There is no agent {unknown.pop()!r:.40}. The agents are {', '.join(self.agents)}.")
         result = self._worlds.step({self.agents.index(agent): action for agent, action in actions.items()})
         has_ended, is_cut_short = (dict.fromkeys(self.agents, bool(flags[0])) for flags in result[1:])
-        infos = {agent: {} for agent in self.agents}
         if result.has_ended[0] or result.is_cut_short[0]:
             self.agents = []
         views, rewards = self._named(self._worlds.views[0].copy()), self._named(result.rewards[0].tolist())
-        return views, rewards, has_ended, is_cut_short, infos
+        return views, rewards, has_ended, is_cut_short, self._infos()
 
     def render(self) -> np.ndarray | None:
         return contact_sheet(self._worlds.views[None]) if self.render_mode else None
+
+    def _infos(self) -> ByAgent:
+        return self._named(self._worlds.variables(0, player) for player in range(len(self.possible_agents)))
 
     def _named(self, by_player: Any) -> ByAgent:
         return dict(zip(self.possible_agents, by_player, strict=True))

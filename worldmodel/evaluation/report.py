@@ -54,7 +54,8 @@ def evaluate(
         raise UserError(f"The store has {store.spec}. The model has {engine.spec}. Use a store of the model's game.")
     context = engine.config.dynamics.context_frames
     context = max(1, min(context, max(store.reader.lengths, default=0) - CLIP_FRAMES + 1))
-    batch = steady_clips(store.reader, context - 1 + CLIP_FRAMES, clips)
+    names = [name for name in engine.spec.variables if name in store.spec.variables]
+    batch = steady_clips(store.reader, context - 1 + CLIP_FRAMES, clips, beside=names)
     given, real, actions = batch["frames"][:, :context], batch["frames"][:, context - 1 :], batch["actions"]
     others = np.concatenate([actions[:, : context - 1], np.roll(actions[:, context - 1 :], clips // 2, 0)], axis=1)
 
@@ -65,7 +66,8 @@ def evaluate(
             parts = []
             for first in range(0, clips, WORLDS):
                 some = np.s_[first : first + WORLDS]
-                parts.append(replay(engine, given[some], moves[some], lambda state: skips.extend(state.skipped)))
+                known = {name: batch[name][some] for name in names}
+                parts.append(replay(engine, given[some], moves[some], lambda state: skips.extend(state.skipped), known))
                 report(done * clips + first + len(parts[-1]), "")
             videos[name] = np.concatenate(parts)
     real_views, true_views, other_views = map(by_view, videos.values())

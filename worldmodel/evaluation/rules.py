@@ -34,13 +34,15 @@ class Kept(NamedTuple):
 def kept(engine: Engine, store: Episodes, rules: Rules, rollouts: int, worlds: int) -> Kept:
     """Each rollout plays the recorded actions for `SECONDS`, or for as long as the store's episodes allow."""
     length = min(LEAD_IN + round(SECONDS * store.spec.fps), max(store.reader.lengths))
-    clips, lead_in = Clips(store.reader, "frames", length), min(LEAD_IN, length // 2)
+    names = [name for name in engine.spec.variables if name in store.spec.variables]
+    clips, lead_in = Clips(store.reader, "frames", length, beside=names), min(LEAD_IN, length // 2)
     chosen, real, generated = np.linspace(0, len(clips) - 1, rollouts).astype(int), [], []
     with progress_bar("rules", rollouts) as report:
         for first in range(0, rollouts, worlds):
-            some = [clips[index] for index in chosen[first : first + worlds]]
-            frames, actions = (np.stack([clip[name] for clip in some]) for name in ("frames", "actions"))
-            for truth, moves, dreamt in zip(frames, actions, replay(engine, frames[:, :lead_in], actions), strict=True):
+            known = clips.at(chosen[first : first + worlds])
+            frames, actions = known.pop("frames"), known.pop("actions")
+            played = replay(engine, frames[:, :lead_in], actions, variables=known)
+            for truth, moves, dreamt in zip(frames, actions, played, strict=True):
                 real.append(_judged(rules, truth, moves, lead_in))
                 generated.append(_judged(rules, np.concatenate([truth[:lead_in], dreamt[1:]]), moves, lead_in))
             report(len(real), "")

@@ -41,7 +41,7 @@ class Uncached:
         self, weights: list[Any], latents: jax.Array, actions: jax.Array, key: jax.Array, action: Any
     ) -> Any:
         keys = jax.random.split(key, len(latents) + 1)
-        world = self._model.config.sampler(self._structure.unflatten(weights)[1], Seq(), self._steps)
+        world = self._model.config.sampler({"dynamics": self._structure.unflatten(weights)[1]}, Seq(), self._steps)
         latent = world.advance_uncached(latents, actions, action, keys[1:])
         pairs = (latents, latent), (actions, action)
         return *(jnp.concatenate([past, newest[:, None]], axis=1)[:, 1:] for past, newest in pairs), keys[0]

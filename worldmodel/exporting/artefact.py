@@ -12,6 +12,7 @@ from parallel.mesh import BY_DATA, WHOLE
 from worldmodel.core.errors import UserError
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Program
+from worldmodel.engine.variables import with_starts
 from worldmodel.files import DRAFT, make_folder, require_unused, write_header
 
 FORMAT_VERSION = 1
@@ -42,7 +43,9 @@ def export(model: Model, program: Program, worlds: int, out: epath.Path) -> None
 
     def reset(weights: list[Any], frames: Any, seed: Any) -> list[Any]:
         no_actions = jnp.zeros((worlds, 0, *action.shape[1:]))
-        return jax.tree.leaves(program.begin(weight_tree.unflatten(weights), frames, no_actions, seed))
+        unknown = jnp.full((worlds, 1, spec.players, len(spec.variables)), jnp.nan)
+        known = with_starts(unknown, frames, model.starts, model.start_values) if spec.variables else None
+        return jax.tree.leaves(program.begin(weight_tree.unflatten(weights), frames, no_actions, seed, known))
 
     def step(weights: list[Any], state: list[Any], action: Any) -> tuple[list[Any], Any]:
         after, frames = program.step(weight_tree.unflatten(weights), state_tree.unflatten(state), action)
@@ -73,5 +76,7 @@ def export(model: Model, program: Program, worlds: int, out: epath.Path) -> None
         "axes": mesh.jax_mesh.axis_names,
         "compiler_options": program.compiler_options,
     }
+    if spec.variables:
+        about["variables_at"] = [leaf is state_shapes.rows.variables for leaf in state].index(True)
     write_header(out / HEADER, FORMAT_VERSION, about)
     (out / UNFINISHED).unlink(missing_ok=True)

@@ -41,3 +41,5 @@ for _ in range(given.frames):
     state, frames = next_frame(weights, state, action)
     video.append(np.asarray(frames))
 np.save(given.out, video)
+for number, variable in enumerate(about["spec"].get("variables", [])):
+    print(variable["name"], np.asarray(state[about["variables_at"]])[:, :, 0, number].tolist())

@@ -60,7 +60,10 @@ class Game:
         raise UserError("This game has no observation method, so a --policy has nothing to see.")
 
     def truth(self) -> Mapping[str, Any]:
-        """What the game knows of the present frame, to be kept in the extras: arrays, and any `caption` as text."""
+        """What the game knows of the present frame, to be kept in the extras: arrays, and any `caption` as text.
+
+        It must have each of the spec's variables, as a number for each player.
+        """
         return {}
 
     def bot(self, rng: np.random.Generator) -> Bot:

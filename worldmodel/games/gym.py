@@ -18,6 +18,7 @@ from worldmodel.games.spaces import JOYSTICK_MEANING, Joystick, Numbers
 from worldmodel.user_code import blaming
 
 USUAL_FPS, ATARI_FPS = 30, 60
+LIVES = "lives"
 # The random player holds an action for a few frames, and sometimes lets go, as people do.
 CHANGE_CHANCE, REST_SHARE = 0.25, 0.15
 
@@ -38,22 +39,34 @@ class Gym(Game):
         self._env, self._name = env, name
         self._actions = _actions_of(env)
         self._observation: Any = None
+        self._info: dict[str, Any] = {}
         height, width, _ = self.restart(np.random.default_rng(0)).shape
-        self.spec = Spec(height, width, 1, _fps_of(env), self._actions.controls)
+        # An Atari game that has no lives says 0.
+        has_lives = hasattr(env.unwrapped, "ale") and bool(self._info.get(LIVES))
+        self.spec = Spec(height, width, 1, _fps_of(env), self._actions.controls, [LIVES] * has_lives)
+
+    def truth(self) -> dict[str, np.ndarray]:
+        if missing := [name for name in self.spec.variables if np.size(self._info.get(name, ())) != 1]:
+            raise UserError(
+                f"A variable must be one number in the info of every reset and step, and {missing[0]!r} is not. "
+                f"{self._name} gave: {', '.join(map(str, self._info)) or 'nothing':.300}."
+            )
+        with _blaming(self._name):
+            return {name: np.array(self._info[name], np.float64).reshape(1) for name in self.spec.variables}
 
     def observation(self) -> Any:
         return self._observation
 
     def restart(self, rng: np.random.Generator) -> np.ndarray:
         with _blaming(self._name):
-            self._observation, _ = self._env.reset(seed=int(rng.integers(2**31)))
+            self._observation, self._info = self._env.reset(seed=int(rng.integers(2**31)))
             return self._picture()
 
     def step(self, action: Action) -> Step:
         choice = self._actions.to_choice(action)
         taken = self._actions.to_controls(choice)
         with _blaming(self._name):
-            self._observation, reward, has_ended, is_cut_short, _ = self._env.step(choice)
+            self._observation, reward, has_ended, is_cut_short, self._info = self._env.step(choice)
             earned = float(np.sum(np.asarray(reward)))
             return Step(self._picture(), taken, earned, has_ended or is_cut_short, bool(has_ended))
 

@@ -9,6 +9,7 @@ from typing import Any
 from worldmodel.core import registry
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
+from worldmodel.core.variables import NONE, parse_variables
 from worldmodel.games.game import Game
 from worldmodel.user_code import look_in_this_folder
 
@@ -27,6 +28,8 @@ class Job:
     is_human: bool = False
     replay: str | None = None
     """A store whose controls are played."""
+    variables: str | None = None
+    """As `parse_variables` takes them. By default, the game's own."""
 
     def __post_init__(self) -> None:
         cls = self._class
@@ -40,6 +43,7 @@ class Job:
             raise UserError("With --replay the controls come from that store. Leave out --policy and --human.")
         if self.seed < 0:
             raise UserError(f"Recording needs a seed from 0 up, not {self.seed}.")
+        parse_variables(self.variables or NONE)
         if self.size:
             _require_recordable(*self.size)
 
@@ -48,6 +52,7 @@ class Job:
         """For the store's header."""
         level = self.level or self._class.default_level
         chosen = {"size": self.size and list(self.size), "policy": self.policy, "human": self.is_human}
+        chosen["variables"] = self.variables
         chosen["replay"] = self.replay and os.path.basename(os.path.abspath(self.replay))
         return {"game": self.game, "level": level, "seed": self.seed} | {k: v for k, v in chosen.items() if v}
 
@@ -60,7 +65,8 @@ class Job:
         ) as game:
             width, height = self.size or (game.spec.width, game.spec.height)
             _require_recordable(width, height)
-            game.spec = Spec(height, width, game.spec.players, game.spec.fps, game.spec.control_details)
+            variables = parse_variables(self.variables) if self.variables else game.spec.variable_details
+            game.spec = Spec(height, width, game.spec.players, game.spec.fps, game.spec.control_details, variables)
             yield game
 
     @property

@@ -41,7 +41,8 @@ def record_again(source: Mapping[str, Any], out: str | os.PathLike[str], frames:
     if ":" in source["game"].removeprefix(GYM):
         raise UserError(f"{source['game']!r} names a module, which is not run unasked. Record it, and give --data.")
     size = tuple(source["size"]) if "size" in source else None
-    return record_job(Job(migrated(source)["game"], seed, source["level"], size), out, frames)
+    job = Job(migrated(source)["game"], seed, source["level"], size, variables=source.get("variables"))
+    return record_job(job, out, frames)
 
 
 def record_job(job: Job, out: str | os.PathLike[str], frames: int, processes: int | None = None) -> Episodes:
@@ -107,7 +108,8 @@ def begun(job: Job, out: str | os.PathLike[str]) -> Episodes | None:
 
 def store_for(job: Job, out: str | os.PathLike[str], spec: Spec) -> Episodes:
     store = begun(job, out)
-    if store is not None and store.spec != spec:
+    # A store that was begun with no variables goes on without them.
+    if store is not None and store.spec not in (spec, spec.with_variables(())):
         raise UserError(f"{job.game} has changed since {out} was begun, with {store.spec}. Choose a new folder.")
     return create_store(out, spec, job.source) if store is None else store
 

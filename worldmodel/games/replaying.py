@@ -7,7 +7,7 @@ import numpy as np
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Action
-from worldmodel.data.clips import HeldActions
+from worldmodel.data.clips import Held
 from worldmodel.data.store import Episodes
 from worldmodel.games.game import Bot, Game
 
@@ -26,7 +26,7 @@ def replaying(path: str, game: Game) -> Callable[[np.random.Generator], Bot]:
         raise UserError(f"{path} has other controls or another rate than this game: {store.spec}, and not {spec}.")
     if max(store.reader.lengths, default=0) < 2:
         raise UserError(f"{path} holds no controls to replay.")
-    held = HeldActions(store.reader)
+    held = Held(store.reader)
 
     def bot(rng: np.random.Generator) -> Bot:
         own = game.bot(rng)

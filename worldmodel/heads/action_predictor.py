@@ -16,7 +16,7 @@ from worldmodel.core.parameters import Buffer
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
-from worldmodel.data.clips import Clips, HeldActions
+from worldmodel.data.clips import Clips, Held
 from worldmodel.layers.conditioning import feature_count, from_rest
 from worldmodel.layers.dense import Dense
 
@@ -47,7 +47,7 @@ class ActionPredictorConfig(HeadConfig):
         def loss(predictor: ActionPredictor, _: None, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
             return predictor.loss(jax.lax.collapse(batch["actions"].swapaxes(1, 2), 0, 2))
 
-        held = HeldActions(context.latents)
+        held = Held(context.latents)
         clips = Clips(held, "actions", min(self.history + 2, max(held.lengths)), episodes=held.episodes)
         return Task(loss, clips, initial={"choices": commonest(clips.sample()["actions"], self.choices)})
 

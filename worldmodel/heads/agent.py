@@ -19,7 +19,9 @@ from worldmodel.core.registry import register
 from worldmodel.core.sampler import Sampler, Steering
 from worldmodel.core.schedule import Imagination
 from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import Tracked
 from worldmodel.data.clips import Clips
+from worldmodel.data.variables import VARIABLES
 from worldmodel.heads.action_predictor import commonest
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.heads.reward_model import RewardModel
@@ -65,17 +67,18 @@ class AgentConfig(HeadConfig):
 
 def _imagination(context: RunContext) -> Task | None:
     def loss(agent: Agent, frozen: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
-        world = context.config.sampler(frozen[0], mesh.seq)
+        world, clips = context.config.sampler(frozen, mesh.seq), (batch["latents"], batch["actions"])
         return agent.imagination_loss(
-            world, frozen[1], context.preset.practice, batch["latents"], batch["actions"], keys
+            world, frozen["scorekeeper"], context.preset.practice, *clips, keys, batch.get(VARIABLES)
         )
 
     if "scorekeeper" not in context.parts:
         say("This store has no rewards, so the agent imitates its players and does not practise.")
         return None
     dynamics = context.config.dynamics
-    starts = Clips(context.latents, "latents", max(2, min(dynamics.context_frames, dynamics.clip_frames)))
-    return Task(loss, starts, (context.parts["dynamics"], context.parts["scorekeeper"]))
+    length, beside = max(2, min(dynamics.context_frames, dynamics.clip_frames)), context.config.spec.variables
+    starts = Clips(context.latents, "latents", length, beside=[VARIABLES] * bool(beside))
+    return Task(loss, starts, context.frozen("dynamics", "variables", "scorekeeper"))
 
 
 class Agent(nnx.Module):
@@ -120,19 +123,24 @@ class Agent(nnx.Module):
         latents: Latents,
         actions: Actions,
         keys: PRNGKeyArray,
+        variables: Tracked | None = None,
     ) -> Metrics:
         """An actor and a critic, on imagined play that goes on from the clips. The agent takes every seat."""
-        horizon, player, style = settings.horizon, jax.lax.stop_gradient(self), world.channels.style_of(latents)
+        horizon, player = settings.horizon, jax.lax.stop_gradient(self)
         first, *frame_keys = jax.vmap(lambda key: jax.random.split(key, horizon + 1), out_axes=1)(keys)
 
-        def one_frame(carry: tuple[Any, Transition], keys: PRNGKeyArray) -> tuple[Any, tuple[Transition, Array]]:
-            (state, recent), (acting, drawing) = carry, jax.vmap(jax.random.split, out_axes=1)(keys)
+        def one_frame(
+            carry: tuple[Any, Transition, Steering], keys: PRNGKeyArray
+        ) -> tuple[Any, tuple[Transition, Array]]:
+            (state, recent, steering), (acting, drawing) = carry, jax.vmap(jax.random.split, out_axes=1)(keys)
             chosen = player._choose(recent, acting)
-            state, latent = world.advance(state, Steering(player._options[chosen], style=style), drawing)
-            recent = recent.then(player._options[chosen], latent)
-            return (state, recent), (recent, chosen)
+            steering = world.steered(steering, player._options[chosen], recent, drawing)
+            state, latent = world.advance(state, steering, drawing)
+            recent = recent.then(steering.action, latent)
+            return (state, recent, steering), (recent, chosen)
 
-        start = world.begin(latents, actions, first), Transition.of(latents, actions)
+        steering = world.steering_of(latents, actions, variables)
+        start = world.begin(latents, actions, first, variables), Transition.of(latents, actions), steering
         _, (played, chosen) = jax.lax.scan(one_frame, start, jnp.stack(frame_keys))
         seen = jax.tree.map(lambda first, later: jnp.concatenate([first[None], later]), start[1], played)
         rewards, odds = _by_step(reward_model, played)

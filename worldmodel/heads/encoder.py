@@ -40,13 +40,13 @@ class Transition(NamedTuple):
 class TransitionEncoder(nnx.Module):
     def __init__(self, latent: LatentShape, width: int, rngs: nnx.Rngs) -> None:
         self.latent, players = latent, latent.shape[0]
-        *grid, depth = jax.eval_shape(self._numbers, jax.ShapeDtypeStruct(latent.shape[1:], latent.dtype)).shape
+        grid, depth = cells_of(latent)
         self.enter = Dense(2 * depth, width, rngs)
-        self.places = nnx.Param(0.5 * jax.random.normal(rngs.params(), (players, math.prod(grid), width)))
+        self.places = nnx.Param(0.5 * jax.random.normal(rngs.params(), (players, grid, width)))
         self.mix, self.leave = Dense(width, width, rngs), Dense(width, width, rngs)
 
     def __call__(self, recent: Transition) -> Float[Array, "worlds players width"]:
-        before, last = map(self._numbers, recent[:2])
+        before, last = (as_numbers(self.latent, each) for each in recent[:2])
         places = self.places[...]
         parts = last, (last - before) * (1 if self.latent.levels else CHANGE_GAIN)
         cells = jnp.concatenate([part.reshape(len(last), *places.shape[:2], -1) for part in parts], axis=-1)
@@ -54,9 +54,17 @@ class TransitionEncoder(nnx.Module):
         # A mean would drown a small thing in all the cells that lack it.
         return jax.nn.silu(self.leave(jax.nn.silu(features.max(axis=2))))
 
-    def _numbers(self, latents: Array) -> Array:
-        if self.latent.is_picture:
-            bits = latents.astype(jnp.int32) >> jnp.arange((self.latent.levels - 1).bit_length()) & 1
-            return fold(bits.astype(jnp.float32), PICTURE_PATCH)
-        levels = self.latent.levels
-        return jax.nn.one_hot(latents, levels).reshape(*latents.shape[:-1], -1) if levels else latents
+
+def cells_of(latent: LatentShape) -> tuple[int, int]:
+    """The places in a view, and the numbers that `as_numbers` gives for each."""
+    view = jax.ShapeDtypeStruct(latent.shape[1:], latent.dtype)
+    *grid, depth = jax.eval_shape(lambda view: as_numbers(latent, view), view).shape
+    return math.prod(grid), depth
+
+
+def as_numbers(latent: LatentShape, latents: Array) -> Array:
+    """Any codec's latents, for a dense layer to read place by place."""
+    if latent.is_picture:
+        bits = latents.astype(jnp.int32) >> jnp.arange((latent.levels - 1).bit_length()) & 1
+        return fold(bits.astype(jnp.float32), PICTURE_PATCH)
+    return jax.nn.one_hot(latents, latent.levels).reshape(*latents.shape[:-1], -1) if latent.levels else latents

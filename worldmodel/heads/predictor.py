@@ -17,9 +17,12 @@ from worldmodel.core.family import Action, Actions, Latent, Latents, Skipping, c
 from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
-from worldmodel.core.sampler import Sampler, Steering
+from worldmodel.core.sampler import Sampler
 from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import Tracked
 from worldmodel.data.clips import Clips
+from worldmodel.data.variables import VARIABLES
+from worldmodel.heads.encoder import Transition
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.dit.network import Inputs, Network, Outputs
 from worldmodel.models.dit.outputs import Target, errors, settled
@@ -84,10 +87,12 @@ def why_not_extrapolated(parts: Mapping[str, Any]) -> str | None:
 
 
 def _task(context: RunContext) -> Task:
-    def loss(predictor: Predictor, family: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
-        return predictor.loss(context.config.sampler(family, mesh.seq), batch["latents"], batch["actions"], keys)
+    def loss(predictor: Predictor, parts: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
+        world = context.config.sampler(parts, mesh.seq)
+        return predictor.loss(world, batch["latents"], batch["actions"], keys, batch.get(VARIABLES))
 
-    return Task(loss, Clips(context.latents, "latents", 2), context.parts["dynamics"], splits_seq=True)
+    clips = Clips(context.latents, "latents", 2, beside=[VARIABLES] * bool(context.config.spec.variables))
+    return Task(loss, clips, context.frozen("dynamics", "variables"), splits_seq=True)
 
 
 def linear(before: Latent, last: Latent, action: Action, seq: Seq) -> Latent:
@@ -109,20 +114,27 @@ class Predictor(nnx.Module):
         actions = jnp.stack([action, action], axis=1)[:, None]
         return self.network(Inputs(change, last[:, None], actions, zero + 1, zero, zero, zero.astype(int)), None, seq)
 
-    def loss(self, world: Sampler, latents: Latents, actions: Actions, keys: PRNGKeyArray) -> Metrics:
+    def loss(
+        self, world: Sampler, latents: Latents, actions: Actions, keys: PRNGKeyArray, variables: Tracked | None = None
+    ) -> Metrics:
         """Against the latents that the world model would have made."""
         seq, action = world.seq, actions[:, 0]
-        steering = Steering(action, style=world.channels.style_of(latents))
         first, choice_keys, *frame_keys = jax.vmap(lambda key: jax.random.split(key, HORIZON + 2), out_axes=1)(keys)
         skips = jax.vmap(lambda key: jax.random.bernoulli(key, OWN_SHARE, (HORIZON,)), out_axes=1)(choice_keys)
 
         def one_frame(model: Predictor, carry: Any, given: tuple[PRNGKeyArray, Array]) -> tuple[Metrics, Any]:
-            (state, before, last), (keys, skips) = carry, given
+            (state, steering, before, last), (keys, skips) = carry, given
+            steering = world.steered(steering, action, Transition(before, last, action), keys)
             advanced, drawn = world.advance(state, steering, keys)
             network, outputs = model.network, model._draw(before, last, action, seq)
             metrics = errors(network, outputs, Target.of(network, last[:, None], drawn[:, None], seq), seq)
             latent = choose(skips, settled(network, outputs, last[:, None], seq)[:, 0], drawn)
-            return metrics, (world.skip(state, advanced, skips, steering, latent), last, latent)
+            return metrics, (world.skip(state, advanced, skips, steering, latent), steering, last, latent)
 
-        start = world.begin(latents, actions, first), latents[:, 0], latents[:, 1]
+        start = (
+            world.begin(latents, actions, first, variables),
+            world.steering_of(latents, actions, variables),
+            latents[:, 0],
+            latents[:, 1],
+        )
         return rollout_loss(one_frame, self, start, (jnp.stack(frame_keys), skips))

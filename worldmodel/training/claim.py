@@ -6,6 +6,7 @@ from typing import Any
 from etils import epath
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.spec import Spec
 from worldmodel.data.identity import identity_of_store
 from worldmodel.data.sequences import SequenceReader, finished_parts
 from worldmodel.data.store import Episodes
@@ -73,6 +74,10 @@ def claim(
     return distributed.on_each_host(check)
 
 
+def begun_spec(run: epath.Path) -> Spec | None:
+    return Spec.from_json(_header(run)["spec"]) if is_run(run) and has_begun(run) else None
+
+
 def _header(run: epath.Path) -> dict[str, Any]:
     with read_header(run / HEADER, FORMAT_VERSION, WAY_OUT) as header:
         ModelConfig.from_json(header)
@@ -113,7 +118,9 @@ def _require_same(run: epath.Path, header: dict[str, Any], model_config: ModelCo
     begun = ModelConfig.from_json(header)
     before: dict[str, Any] = identity | begun.to_json()
     if begun.spec != model_config.spec:
-        raise UserError(f"{run} was begun with another spec: {begun.spec}. Use its store, or choose a new --out.")
+        raise UserError(
+            f"{run} was begun with another spec: {begun.spec}. Use its store and its settings, or choose a new --out."
+        )
     for name, origin in origins.items():
         if header.get(name) != origin:
             was = header.get(name)

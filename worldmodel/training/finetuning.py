@@ -63,7 +63,9 @@ def inherited(init: Model, config: ModelConfig, preset: Preset) -> dict[str, dic
     """Each part's weights, by name. Those that another frame size, other controls or looks reshape are left out."""
     source, is_wrapped_now = init.config, bool(config.codec.base_path and not init.config.codec.base_path)
     as_source = config.with_parts(
-        codec=config.codec.base if is_wrapped_now else config.codec, prompts=source.heads.get("prompts")
+        codec=config.codec.base if is_wrapped_now else config.codec,
+        prompts=source.heads.get("prompts"),
+        **{name: None for name, head in config.heads.items() if head.for_variables and name not in source.heads},
     )
     on_own_game, wanted = dataclasses.replace(as_source, spec=source.spec).abstract(), config.abstract()
     given, fresh = {}, []

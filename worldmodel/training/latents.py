@@ -22,6 +22,7 @@ from worldmodel.data.outcomes import ENDS, REWARDS, outcomes
 from worldmodel.data.sequence_writer import STEPS_PER_PART, SequenceWriter
 from worldmodel.data.sequences import SequenceReader, finished_parts
 from worldmodel.data.store import Episodes
+from worldmodel.data.variables import VARIABLES, values_in
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.weights_file import digest_of
@@ -94,6 +95,7 @@ def _encoder(
 ) -> Callable[[int], dict[str, np.ndarray]]:
     captioned = config.channels.prompt > 0
     lengths, kept = store.reader.lengths, ["actions", REWARDS, ENDS, *[LINE] * captioned]
+    tracker = config.tracker
     weights, structure = jax.tree.flatten(jax.device_put(codec, mesh.sharding(WHOLE)))
     pixels = CPU_PIXELS if mesh.platform == "cpu" else ACCELERATOR_PIXELS
     size = mesh.data.size * min(max(lengths), max(1, pixels // math.prod(store.spec.frame_shape[:3])))
@@ -112,12 +114,15 @@ def _encoder(
         count = len(arrays["frames"])
         padded = jax.tree.map(lambda each: np.resize(each, (size, *each.shape[1:])), config.codec.recorded(arrays))
         latents = np.asarray(encode(weights, padded))[:count]
-        return {"latents": latents} | {name: arrays[name] for name in kept if name in arrays}
+        values = {VARIABLES: values_in(arrays, tracker.variables, store.spec.players)} if tracker else {}
+        return {"latents": latents} | {name: arrays[name] for name in kept if name in arrays} | values
 
     def encoded(episode: int) -> dict[str, np.ndarray]:
         pieces = [piece(episode, start) for start in range(0, lengths[episode], size)]
         arrays = {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}
         moves = lengths[episode] - 1
+        if tracker:
+            arrays[VARIABLES] = tracker.over(arrays[VARIABLES])
         if captioned:
             arrays[LINE] = with_caption_dropout(
                 arrays, lines_of(store.reader.notes[episode]), moves, store.spec.fps, episode

@@ -20,6 +20,7 @@ from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Teacher
 from worldmodel.core.part import Batch, Loss, Metrics
 from worldmodel.core.sampler import Channels
+from worldmodel.data.variables import VARIABLES
 from worldmodel.engine.config import ModelConfig
 
 StageName = Literal["codec", "dynamics", "distillation"]
@@ -92,7 +93,8 @@ def codec_loss(critics: Critics) -> Loss:
 
 def family_loss(channels: Channels, teacher_steps: int = 0) -> Loss:
     def loss(family: Any, teacher: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
-        clips = channels.scene(batch["latents"]), channels.conditions(batch["actions"], batch.get(PROMPTS))
+        variables = batch[VARIABLES][:, 1:] if VARIABLES in batch else None
+        clips = channels.scene(batch["latents"]), channels.conditions(batch["actions"], batch.get(PROMPTS), variables)
         if teacher is None:
             return family.loss(*clips, keys, mesh.seq, batch["progress"])
         return family.distillation_loss(*clips, keys, mesh.seq, batch["progress"], Teacher(teacher, teacher_steps))

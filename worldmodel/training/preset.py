@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import jax
@@ -23,8 +24,13 @@ from worldmodel.heads.action_predictor import ActionPredictorConfig
 from worldmodel.heads.agent import AgentConfig
 from worldmodel.heads.predictor import PredictorConfig
 from worldmodel.heads.reward_model import RewardModelConfig
+from worldmodel.heads.variable_reader import VariableReaderConfig
+from worldmodel.heads.variables import VariablesConfig
 from worldmodel.kernels.backend import Backend
 from worldmodel.training.prompting import Prompting
+
+# Most stores have no use for these, so a layout never has to suit them. Their batches are rounded up to suit it.
+FOR_VARIABLES = ("variables_training", "reader_training")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +100,13 @@ class Preset:
     lowered_rates: tuple[str, ...] = ()
     """The schedules whose rates have been lowered for that model. A run's recipe.toml lists them, so that they are
     lowered only once."""
+    variables: VariablesConfig = dataclasses.field(default_factory=VariablesConfig, kw_only=True)
+    variables_training: Schedule = dataclasses.field(
+        default=Schedule(3000, 32, 5e-3, 0.01, save_every=2000), kw_only=True
+    )
+    """With 0 steps, the store's variables are ignored."""
+    reader: VariableReaderConfig = dataclasses.field(default_factory=VariableReaderConfig, kw_only=True)
+    reader_training: Schedule = dataclasses.field(default=Schedule(1000, 32, 5e-3, save_every=2000), kw_only=True)
 
     def __post_init__(self) -> None:
         for name, wanted in typing.get_type_hints(type(self)).items():
@@ -114,6 +127,8 @@ class Preset:
             raise UserError(
                 "Practice needs an agent and rewards. Give --imitation and --scorekeeper-training steps too."
             )
+        if self.variables_training.steps and not self.reader_training.steps:
+            raise UserError("A model with variables must read them too. Give --reader-training.steps above zero.")
         if self.distillation.steps:
             # A family that can't be distilled refuses this now, and not after its training.
             self.dynamics.distilled()
@@ -122,12 +137,12 @@ class Preset:
     def _heads(self) -> dict[str, HeadConfig]:
         return {name: each for name, each in vars(self).items() if isinstance(each, HeadConfig)}
 
-    @property
-    def trained_heads(self) -> dict[str, HeadConfig]:
-        def has_steps(head: HeadConfig) -> bool:
-            return any(getattr(self, stage.schedule).steps for stage in head.stages())
+    def trained_heads(self, spec: Spec) -> dict[str, HeadConfig]:
+        def is_trained(head: HeadConfig) -> bool:
+            has_steps = any(getattr(self, stage.schedule).steps for stage in head.stages())
+            return bool(spec.variables) if head.for_variables else has_steps
 
-        return {name: head for name, head in self._heads.items() if has_steps(head)}
+        return {name: head for name, head in self._heads.items() if is_trained(head)}
 
     def whole_codec(self, has_styles: bool = False) -> CodecConfig:
         """Inside the codec that draws a game's looks, if it has those."""
@@ -155,13 +170,25 @@ class Preset:
             self, **{name: dataclasses.replace(each, steps=min(steps, each.steps)) for name, each in schedules}
         )
 
+    def rounded_for(self, mesh: DeviceMesh, names: Sequence[str]) -> Self:
+        """With the batches of these schedules rounded up, so that its devices can split them."""
+        given = {name: (each, mesh.batch.size * each.accumulate) for name, each in self._schedules().items()}
+        rounded = {
+            name: dataclasses.replace(each, batch=each.batch + -each.batch % n) for name, (each, n) in given.items()
+        }
+        return dataclasses.replace(self, **{name: rounded[name] for name in names})
+
     def splits_batches(self, layout: Layout) -> bool:
-        parts = layout.data * layout.fsdp
-        return not any(each.steps and each.batch % (parts * each.accumulate) for each in self._schedules().values())
+        parts, schedules = layout.data * layout.fsdp, self._schedules().items()
+        return not any(
+            each.steps and each.batch % (parts * each.accumulate)
+            for name, each in schedules
+            if name not in FOR_VARIABLES
+        )
 
     def require_fit(self, mesh: DeviceMesh) -> None:
         require_for_training(mesh.layout)
-        for name, schedule in self._schedules().items():
+        for name, schedule in self.rounded_for(mesh, FOR_VARIABLES)._schedules().items():
             Backend.on(mesh.platform, schedule.kernels)
             if schedule.steps and schedule.batch % (parts := mesh.batch.size * schedule.accumulate):
                 raise UserError(

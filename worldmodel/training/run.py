@@ -23,7 +23,8 @@ from worldmodel.training.claim import claim
 from worldmodel.training.finetuning import inherited, require_its_colours
 from worldmodel.training.held_out import held_out_episodes
 from worldmodel.training.log import Callback
-from worldmodel.training.preset import Preset
+from worldmodel.training.model_spec import spec_for
+from worldmodel.training.preset import FOR_VARIABLES, Preset
 from worldmodel.training.prompting import Captions
 from worldmodel.training.soft_delete import warn_of_soft_delete
 from worldmodel.training.stages import goes_on_from
@@ -53,13 +54,12 @@ def train(
     require_sources(preset, teacher, init)
     if init:
         distributed.on_host_0(lambda: require_its_colours(init, store))
-    if teacher and teacher.config.spec != store.spec:
-        raise UserError(f"The teacher has {teacher.config.spec}. The store has {store.spec}. Use its own game's.")
+    spec = distributed.on_each_host(lambda: spec_for(preset, store, absolute(out), teacher, init))
+    preset = preset.rounded_for(mesh, FOR_VARIABLES if spec.variables else ())
     codec = teacher.config.codec if teacher else preset.whole_codec(has_styles=bool(init and init.config.codec.styles))
-    config = ModelConfig(store.spec, codec, preset.dynamics, preset.trained_heads)
-    context = RunContext(
-        preset, config, ModelConfig(store.spec, codec, preset.dynamics).abstract(), store, teacher=teacher
-    )
+    taken = {name: head for name, head in teacher.config.heads.items() if head.for_variables} if teacher else {}
+    config = ModelConfig(spec, codec, preset.dynamics, preset.trained_heads(spec) | taken)
+    context = RunContext(preset, config, ModelConfig(spec, codec, preset.dynamics).abstract(), store, teacher=teacher)
     distributed.on_each_host(lambda: [part.check(context) for part in config.parts.values()])
     config.abstract()
     captions = distributed.on_each_host(lambda: Captions.of(store, preset.prompting, teacher or init, codec))

@@ -66,11 +66,12 @@ class Samples:
         return self._played(model, part == "predictor") if part in ("dynamics", "predictor") else (None, {})
 
     def _played(self, model: Model, extrapolates: bool) -> Sample:
-        reader = self._store.reader
+        reader, names = self._store.reader, model.config.spec.variables
         longest = max(reader.lengths[episode] for episode in self._held_out or range(len(reader.lengths)))
-        clips = steady_clips(reader, min(SAMPLE_FRAMES, longest), SAMPLE_CLIPS, self._held_out)
+        clips = steady_clips(reader, min(SAMPLE_FRAMES, longest), SAMPLE_CLIPS, self._held_out, names)
         try:
-            generated = replay(self._engine(model, extrapolates), clips["frames"][:, :1], clips["actions"])
+            engine, known = self._engine(model, extrapolates), {name: clips[name] for name in names}
+            generated = replay(engine, clips["frames"][:, :1], clips["actions"], variables=known)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise

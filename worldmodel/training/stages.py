@@ -5,11 +5,13 @@ from typing import Any
 from worldmodel.codecs.quantisers import usage
 from worldmodel.core.part import RunContext, Stage, Task
 from worldmodel.data.clips import Clips
-from worldmodel.data.events import rare_events
+from worldmodel.data.events import rare_events, together, variable_events
+from worldmodel.data.variables import VARIABLES
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.layers.resnet import open_resnet
 from worldmodel.progress import say
+from worldmodel.training.edits import Edits
 from worldmodel.training.objective import PROMPTS, codec_loss, family_loss
 
 
@@ -69,10 +71,12 @@ def _distillation(context: RunContext) -> Task:
 
 def _family(context: RunContext, teacher: Any = None, after: Any = None) -> Task:
     config, channels = context.config, context.config.channels
-    clips = Clips(
-        context.latents, "latents", config.dynamics.clip_frames, ["actions", *[PROMPTS] * bool(channels.prompt)]
-    )
+    between, beside = ["actions", *[PROMPTS] * bool(channels.prompt)], [VARIABLES] * bool(channels.tracker)
+    clips = Clips(context.latents, "latents", config.dynamics.clip_frames, between, beside=beside)
     if share := context.preset.rare_share:
-        clips = clips.favouring(rare_events(context.latents), share)
+        changes = [variable_events(context.latents, channels.tracker)] if channels.tracker else []
+        clips = clips.favouring(together(rare_events(context.latents), *changes), share)
+    if channels.tracker and (share := config.heads["variables"].edited_share):
+        clips = clips.editing(Edits(context.latents, channels.tracker), share)
     loss = family_loss(channels, context.preset.teacher_steps)
     return Task(loss, clips, teacher, splits_seq=config.abstract()["dynamics"].splits_seq, config=after)

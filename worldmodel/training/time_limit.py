@@ -16,6 +16,8 @@ WARM_STEPS, FIRST_ESTIMATE = 3, 8
 FEWEST_STEPS = FIRST_ESTIMATE + 2
 # The last checkpoint, its scores and its pictures.
 ENDING_SECONDS = 5
+# Of the minutes that are left, if the game has variables.
+VARIABLE_SHARES = {"variables_training": 0.12, "reader_training": 0.03}
 
 
 class Times(NamedTuple):
@@ -48,6 +50,8 @@ class TimeLimit:
         if schedule == "codec_training":
             # From its first step. A codec is kept for good, so compiling must not use up a short run's share.
             return Pace(lambda first: first + 60 * (self._codec_share * self._times.limit - self._times.spent))
+        if share := VARIABLE_SHARES.get(schedule):
+            return Pace(lambda first: first + 60 * share * (self._times.limit - self._times.spent))
         end = self._began + 60 * self._times.limit - ENDING_SECONDS
         return Pace(lambda first: end) if schedule == "dynamics_training" else None
 

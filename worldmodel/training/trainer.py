@@ -63,13 +63,17 @@ class Trainer:
         self._trained, self._latents = dict[str, Trained](), None
         # The settings of the parts that the model has so far.
         self._finished: dict[str, Any] = {"codec": self.config.codec}
-        self._starts, self._untouched = starts_of(self.store.reader), set[str]()
+        self._starts, self._untouched = starts_of(self.store, self.config.spec.variable_details), set[str]()
         if self.captions:
             self._take("prompts", self.captions.config, self.captions.prompts)
         if self.teacher and goes_on_from(self.teacher, self.preset.dynamics):
             self._take("dynamics", self.teacher.config.dynamics, self.teacher.dynamics)
         try:
             stages = stages_of(self.config)
+            if self.teacher:
+                for name in (name for name, head in self.teacher.config.heads.items() if head.for_variables):
+                    self._take(name, self.teacher.config.heads[name], self.teacher.parts[name])
+                    del stages[name]
             distributed.on_host_0(lambda: self._note_finished(stages))
             self._prepare_codec(*stages.pop("codec"))
             self._encode_store()
@@ -121,7 +125,7 @@ class Trainer:
         config = self.config.with_parts(**dict.fromkeys(self.config.heads) | configs)
         abstract = config.abstract()
         parts = {part: filled(abstract[part], weights[part]) for part in configs}
-        return Model(config, parts, self._starts, self.store.fingerprint)
+        return Model(config, parts, self._starts[0], self.store.fingerprint, self._starts[1])
 
     def _context(self) -> RunContext:
         if self._latents is None:
@@ -143,6 +147,8 @@ class Trainer:
 
         def on_save(ema: Arrays) -> Sample:
             weights = known | _renamed(ema, outer, inner)
+            if getattr(config, "for_variables", False):
+                return None, {}
             if part != "codec":
                 return self._samples.of_part(self._model({part: config}, {part: weights}), part)
             # Until a later stage has trained what wraps it, a codec's base is all there is to show.

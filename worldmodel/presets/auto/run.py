@@ -103,8 +103,5 @@ def _chosen(store: Episodes, mesh: DeviceMesh, minutes: float) -> Preset:
 
 def _resumed(out: epath.Path, mesh: DeviceMesh) -> Preset:
     """On other devices, a batch is rounded up to fit them."""
-    preset, fitted = distributed.on_each_host(lambda: find_preset(out / RECIPE)), {}
-    for name in ("codec_training", "dynamics_training"):
-        schedule = getattr(preset, name)
-        fitted[name] = dataclasses.replace(schedule, batch=schedule.batch + -schedule.batch % mesh.batch.size)
-    return dataclasses.replace(preset, **fitted)
+    preset = distributed.on_each_host(lambda: find_preset(out / RECIPE))
+    return preset.rounded_for(mesh, ["codec_training", "dynamics_training"])

@@ -6,6 +6,10 @@ until they survive 128×96, and nothing moves by chance.
 
 import math
 import struct
+from collections.abc import Sequence
+
+# Its editor number, x and y.
+Thing = tuple[int, int, int]
 
 RADIUS = 400
 HEIGHT = 256
@@ -79,8 +83,8 @@ ACTOR SaluteGun : Weapon {{
 """
 
 MAP_INFO = """
-gameinfo { playerclasses = "Visitor" }
-map MAP01 "Courtyard" { sky1 = "P-SKY2", 0 }
+gameinfo { playerclasses = "%s" }
+map MAP01 "Courtyard" { sky1 = "P-SKY2", 0 aircontrol = 1 }
 """
 
 
@@ -103,7 +107,7 @@ def _octagon(radius: float) -> list[tuple[float, float]]:
     return [(radius * math.cos(angle), radius * math.sin(angle)) for angle in angles]
 
 
-def _text_map() -> str:
+def _text_map(things: Sequence[Thing]) -> str:
     """The level in UDMF. A line faces its right-hand side, so rooms go clockwise and pillars the other way."""
     floor, ledge = 0, 1
     vertices, lines, sides = [], [], []
@@ -132,13 +136,18 @@ def _text_map() -> str:
     for texture, x, y, half in PILLARS:
         square = [(x - half, y - half), (x + half, y - half), (x + half, y + half), (x - half, y + half)]
         loop([(float(x), float(y)) for x, y in square], [wall(floor, texture, 3.0, 4.0)] * 4)
-    start = _block("thing", x=0.0, y=0.0, type=1, single="true", **{f"skill{n}": "true" for n in range(1, 6)})
+    skills = {f"skill{n}": "true" for n in range(1, 6)}
+    placed = [
+        _block("thing", x=float(x), y=float(y), type=kind, single="true", **skills)
+        for kind, x, y in [(1, 0, 0), *things]
+    ]
     sectors = [sector(0, "DOGLDIR"), sector(LEDGE_HEIGHT, "FLAT23")]
-    return "\n".join(['namespace = "zdoom";', *vertices, *lines, *sides, *sectors, start])
+    return "\n".join(['namespace = "zdoom";', *vertices, *lines, *sides, *sectors, *placed])
 
 
-def wad() -> bytes:
-    lumps = {"DECORATE": ACTORS, "MAPINFO": MAP_INFO, "MAP01": "", "TEXTMAP": _text_map(), "ENDMAP": ""}
+def wad(actors: str = "", player: str = "Visitor", things: Sequence[Thing] = ()) -> bytes:
+    lumps = {"DECORATE": ACTORS + actors, "MAPINFO": MAP_INFO % player}
+    lumps |= {"MAP01": "", "TEXTMAP": _text_map(things), "ENDMAP": ""}
     header_size, body, directory = 12, b"", b""
     for name, text in lumps.items():
         directory += struct.pack("<ii8s", header_size + len(body), len(text), name.encode())

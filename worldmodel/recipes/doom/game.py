@@ -12,12 +12,13 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Action
 from worldmodel.games.game import Game, Step
-from worldmodel.recipes.doom import courtyard
-from worldmodel.recipes.doom.bot import Bot
+from worldmodel.recipes.doom import barrels, courtyard, hud
+from worldmodel.recipes.doom.bot import Bot, Marksman
 from worldmodel.recipes.doom.cleanup import note_copies, watched_folder
-from worldmodel.recipes.doom.spec import SPEC, TICS_PER_FRAME
+from worldmodel.recipes.doom.spec import BARRELS_SPEC, SPEC, TICS_PER_FRAME
 
 DEGREES_PER_TIC = 3
+OWN_LEVELS = {"courtyard": courtyard, "barrels": barrels}
 DEFAULT_LEVEL = "courtyard"
 
 BUTTONS = {
@@ -26,6 +27,7 @@ BUTTONS = {
     "strafe_left": vizdoom.Button.MOVE_LEFT,
     "strafe_right": vizdoom.Button.MOVE_RIGHT,
     "fire": vizdoom.Button.ATTACK,
+    "jump": vizdoom.Button.JUMP,
 }
 
 
@@ -33,7 +35,7 @@ def levels() -> list[str]:
     """Ours, then ViZDoom's stock single-player scenarios."""
     folder = pathlib.Path(vizdoom.scenarios_path)
     stock = sorted(path.stem for path in folder.glob("*.cfg") if path.with_suffix(".wad").exists())
-    return [DEFAULT_LEVEL, *(name for name in stock if not name.startswith(("multi", "cig")))]
+    return [*OWN_LEVELS, *(name for name in stock if not name.startswith(("multi", "cig")))]
 
 
 @register("doom")
@@ -51,15 +53,16 @@ class Doom(Game):
         # ViZDoom leaves files in the folder that it starts in.
         with watched_folder() as scratch:
             game = vizdoom.DoomGame()
-            if level == DEFAULT_LEVEL:
+            if level in OWN_LEVELS:
                 wad = pathlib.Path(scratch, "courtyard.wad")
-                wad.write_bytes(courtyard.wad())
+                wad.write_bytes(OWN_LEVELS[level].wad())
                 game.set_doom_scenario_path(str(wad))
                 game.add_game_args("+movebob 0")
             else:
                 game.load_config(str(pathlib.Path(vizdoom.scenarios_path, f"{level}.cfg")))
             configure(game, pathlib.Path(scratch, "vizdoom.ini"))
             game.set_available_buttons([*BUTTONS.values(), vizdoom.Button.TURN_LEFT_RIGHT_DELTA])
+            game.set_objects_info_enabled(level == "barrels")
             game.set_depth_buffer_enabled(True)
             with contextlib.closing(game), explained():
                 with contextlib.chdir(scratch):
@@ -68,50 +71,66 @@ class Doom(Game):
                 yield cls(game, level)
 
     def __init__(self, game: Any, level: str) -> None:
-        self._game, self._level, self.spec = game, level, SPEC
+        self._game, self._level, self.spec = game, level, BARRELS_SPEC if level == "barrels" else SPEC
         self._state: Any = None
+        self._known: dict[str, float] = {}
 
     def observation(self) -> np.ndarray:
-        return self._state.screen_buffer
+        picture = self._state.screen_buffer
+        return hud.with_ammo(picture, int(self._known["ammo"]), len(picture) // SPEC.height) if self._known else picture
+
+    def truth(self) -> dict[str, np.ndarray]:
+        return {name: np.array([value], np.float32) for name, value in self._known.items()}
+
+    def _look(self) -> np.ndarray:
+        self._state = self._game.get_state()
+        self._known = barrels.variables(self._game, self._state) if self._level == "barrels" else {}
+        return self.observation()
 
     def restart(self, rng: np.random.Generator) -> np.ndarray:
         game = self._game
         game.set_seed(int(rng.integers(2**31)))
         game.new_episode()
-        if self._level == DEFAULT_LEVEL:
+        if own := OWN_LEVELS.get(self._level):
             spots = iter(lambda: rng.integers(-courtyard.RADIUS, courtyard.RADIUS, 2).tolist(), None)
-            x, y = next(spot for spot in spots if courtyard.is_free(spot[0], spot[1], margin=4))
+            x, y = next(spot for spot in spots if own.is_free(spot[0], spot[1], margin=4))
             game.send_game_command(f"warp {x} {y}")
-            game.make_action([0] * len(BUTTONS) + [int(rng.integers(-180, 180))], 1)
-            game.make_action([0] * (len(BUTTONS) + 1), 3)
-        self._state = game.get_state()
-        return self.observation()
+            rest, heading = [0] * (len(BUTTONS) + 1), int(rng.integers(-180, 180))
+            game.make_action(rest, 4)
+            # The courtyard's stored runs all begin facing east.
+            if own is barrels:
+                # Doom ignores the controls for its first seven tics.
+                game.make_action(rest, 6)
+                game.make_action([*rest[1:], heading], 1)
+                game.make_action(rest, 3)
+        return self._look()
 
     def step(self, action: Action) -> Step:
         action = action.round()
-        held = dict(zip(SPEC.controls, action.tolist(), strict=True))
+        held = dict(zip(self.spec.controls, action.tolist(), strict=True))
         # Doom's own turn keys speed up while held, which no single picture shows. This turns at one rate.
         turn = DEGREES_PER_TIC * (held["right"] - held["left"])
         with explained():
-            self._game.make_action([*(held[name] for name in BUTTONS), turn], TICS_PER_FRAME)
+            self._game.make_action([*(held.get(name, 0) for name in BUTTONS), turn], TICS_PER_FRAME)
         if self._game.is_episode_finished():
             return Step(None, action, None, is_over=True)
-        self._state = self._game.get_state()
-        return Step(self.observation(), action, None, is_over=False)
+        return Step(self._look(), action, None, is_over=False)
 
     def bot(self, rng: np.random.Generator) -> Callable[[], Action]:
         bot = Bot(SPEC.controls, rng)
+        marksman = Marksman(rng) if self._known else None
 
         def act() -> Action:
             depth = self._state.depth_buffer
-            return SPEC.action(**dict.fromkeys(bot.keys(depth[len(depth) // 2 - 4]), 1.0))
+            keys = bot.keys(depth[len(depth) // 2 - 4])
+            return self.spec.action(**dict.fromkeys(marksman.keys(keys, self._known) if marksman else keys, 1.0))
 
         return act
 
     def action_for(self, choice: Any) -> Action:
         if not isinstance(choice, dict):
             raise UserError(f"The policy chose {choice!r:.80}. Doom takes a dict, such as {{'forward': 1}}.")
-        return SPEC.action(**choice)
+        return self.spec.action(**choice)
 
 
 @contextlib.contextmanager

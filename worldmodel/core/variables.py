@@ -1,0 +1,106 @@
+"""A game's variables: what it keeps outside the picture, such as lives or a player's place."""
+
+import dataclasses
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
+
+from worldmodel.core.errors import UserError
+
+Kind = Literal["count", "flag", "position", "angle"]
+MAX_VARIABLES = 256
+NONE = "none"
+# What a flag of a command may give as a kind, and the period that goes with it.
+SPOKEN_KINDS: dict[str, tuple[Kind, float]] = {kind: (kind, 360) for kind in get_args(Kind)}
+SPOKEN_KINDS["radians"] = ("angle", math.tau)
+# A variable is held in float32, which counts exactly this far.
+LARGEST = 2**24
+# What an episode's other arrays and extras are called.
+TAKEN_NAMES = (
+    "frames",
+    "actions",
+    "rewards",
+    "ends",
+    "caption",
+    "caption_line",
+    "piece",
+    "recording",
+    "checksum",
+    "variables",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Seen:
+    """What a model's recordings showed of a variable."""
+
+    low: float
+    high: float
+    usual: float
+    """The size of a brisk change in one frame."""
+    steps: tuple[float, ...] = ()
+    """The amounts by which it changes."""
+    landings: tuple[float, ...] = ()
+    """The values to which it jumps from anywhere, as a score does in a new game."""
+    glides: bool = False
+    """Whether it changes by any amount, in place of `steps`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """Each player has one, unless it is `shared`. An angle's `period` is a full turn."""
+
+    name: str
+    kind: Kind = "count"
+    shared: bool = False
+    period: float = 360.0
+    seen: Seen | None = dataclasses.field(default=None, repr=False)
+    """Training fills it in."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isidentifier() or self.name.startswith("__"):
+            raise UserError(f"A variable's name is letters, digits and _, as in lives_left. Got {self.name!r:.40}.")
+        if self.name in TAKEN_NAMES:
+            raise UserError(f"An episode has its own {self.name!r}. Give the variable another name.")
+        if self.kind not in get_args(Kind):
+            raise UserError(f"Variable {self.name!r} has kind {self.kind!r}. Use one of: {', '.join(get_args(Kind))}.")
+        if not isinstance(self.period, numbers.Real) or not 0 < float(self.period) < math.inf:
+            raise UserError(f"Variable {self.name!r} needs a period above 0, not {self.period!r:.40}.")
+        # NumPy's numbers can't be written as JSON.
+        object.__setattr__(self, "period", float(self.period))
+        object.__setattr__(self, "shared", bool(self.shared))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind in ("count", "flag")
+
+    @property
+    def measured(self) -> Seen:
+        if self.seen is None:
+            raise UserError(f"Variable {self.name!r} has no range yet. A model gets one from its recordings.")
+        return self.seen
+
+    def declared(self) -> Self:
+        """As a store has it."""
+        return dataclasses.replace(self, seen=None)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        seen = fields.get("seen")
+        seen = seen and Seen(**seen | {name: tuple(map(float, seen[name])) for name in ("steps", "landings")})
+        return cls(**{**fields, "seen": seen})
+
+
+def parse_variables(text: str) -> list[Variable]:
+    """From `lives,x=position`, or `none`."""
+    found = []
+    for each in filter(str.strip, re.split("[,;]", "" if text.strip().lower() == NONE else text)):
+        name, _, kind = (part.strip() for part in each.partition("="))
+        if (kind := kind.lower() or "count") not in SPOKEN_KINDS:
+            raise UserError(
+                f"--variables takes NAME or NAME=KIND, not {each!r:.40}. The kinds: {', '.join(SPOKEN_KINDS)}."
+            )
+        found.append(Variable(name, SPOKEN_KINDS[kind][0], period=SPOKEN_KINDS[kind][1]))
+    return found

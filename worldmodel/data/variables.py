@@ -1,0 +1,106 @@
+"""What recordings say of a game's variables: their values, and how they change."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from worldmodel.core.errors import UserError
+from worldmodel.core.tracking import Tracker, Values
+from worldmodel.core.variables import LARGEST, Seen, Variable
+from worldmodel.data.clips import Reader, even_pieces
+
+# In a batch or a run's latents, all of them as one array.
+VARIABLES = "variables"
+# Of a larger store, an even sample is measured.
+MAX_MEASURED_STEPS = 2**20
+MOST_STEPS, MOST_LANDINGS = 64, 8
+# A value is a landing if a variable jumps to it from at least this many others.
+FEWEST_ORIGINS = 6
+# A change of more than this many usual ones is a jump.
+FURTHEST_GLIDE = 8
+
+
+def values_in(arrays: Mapping[str, np.ndarray], variables: Sequence[Variable], players: int) -> Values:
+    """From an episode's extras."""
+    columns = [np.reshape(arrays[each.name], (len(arrays[each.name]), -1)) for each in variables]
+    return np.stack([np.broadcast_to(each, (len(each), players)) for each in columns], axis=-1, dtype=np.float32)
+
+
+def require_values(extras: Mapping[str, np.ndarray], variable: Variable, frames: int, players: int, name: str) -> None:
+    """`name` is the episode's."""
+    values, about = extras.get(variable.name), f"{name}: the {variable.kind} {variable.name!r}"
+    shapes = [(frames, players), *[(frames,), (frames, 1)] * (variable.shared or players == 1)]
+    if values is None or values.shape not in shapes:
+        has = "It is missing" if values is None else f"Its shape is {list(values.shape)}"
+        raise UserError(f"{about} must be an extra with a row for each frame, as {[frames, players]}. {has}.")
+    values = values.reshape(frames, -1).astype(np.float64)
+    faults = {
+        f"numbers of up to {LARGEST:,} either way": ~(np.abs(values) <= LARGEST),
+        "0 or 1": (variable.kind == "flag") & (values != 0) & (values != 1),
+        "whole numbers, unless it is a position": variable.is_whole & (values != values.round()),
+        "the same for every player, as it is shared": variable.shared & (values != values[:, :1]),
+    }
+    for wanted, is_wrong in faults.items():
+        for frame, player in np.argwhere(is_wrong)[:1]:
+            raise UserError(f"{about} is {values[frame, player]:g} in frame {frame}, and must be {wanted}.")
+
+
+def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tuple[Variable, ...]:
+    """Each with what was `seen` of it."""
+    pieces = [values_in(reader.read(*each), variables, players) for each in even_pieces(reader, MAX_MEASURED_STEPS, 1)]
+    before, after = (np.concatenate([each[part] for each in pieces]) for part in (np.s_[:-1], np.s_[1:]))
+    columns = (each.reshape(-1, len(variables)).T for each in (before, after))
+    return tuple(
+        dataclasses.replace(each, seen=_seen(each, *pair)) for each, *pair in zip(variables, *columns, strict=True)
+    )
+
+
+def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:
+    low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
+    is_exact = not (before % 1).any() and not (after % 1).any()
+    if variable.kind == "angle":
+        _require_period(variable, high - low, is_exact)
+        low = 0.0 if low >= 0 else -variable.period / 2
+        high = low + variable.period
+    low, high = (0.0, 1.0) if variable.kind == "flag" else (low, high)
+    changes = Tracker((variable,)).between(before[:, None], after[:, None])[:, 0]
+    before, after, changes = (each[changes != 0] for each in (before, after, changes))
+    usual = float(np.quantile(np.abs(changes), 0.75, method="lower")) if len(changes) else 1.0
+    if is_exact:
+        steps, landings, is_all = _moves(before, after, changes)
+        if is_all or variable.is_whole:
+            return Seen(low, high, usual, steps, landings)
+    places, counts = np.unique(after[np.abs(changes) > FURTHEST_GLIDE * usual], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[: min(MOST_LANDINGS, np.count_nonzero(counts > 1))]
+    return Seen(low, high, usual, (), tuple(places[commonest].tolist()), glides=True)
+
+
+def _require_period(variable: Variable, span: float, is_exact: bool) -> None:
+    """Radians taken for degrees would train without a complaint, on a player who never turns."""
+    if variable.period == 360 and np.pi < span < 2 * np.pi + 1e-3 and not is_exact:
+        raise UserError(
+            f"The angle {variable.name!r} spans only {span:.2f}, and a turn is taken to be 360. For radians, record "
+            "it with the kind radians, or in Python, period=math.tau. If it never goes round, make it a position."
+        )
+
+
+def _moves(before: np.ndarray, after: np.ndarray, changes: np.ndarray) -> tuple[tuple, tuple, bool]:
+    """The fewest steps and landings that explain the changes, greedily, and whether they explain all."""
+    _, first = np.unique(np.stack([before, after]), axis=1, return_index=True)
+    after, changes, steps, landings = after[first], changes[first], [], []
+    while len(changes) and len(steps) < MOST_STEPS:
+        (step, uses), (landing, origins) = _commonest(changes), _commonest(after)
+        if origins > uses and origins >= FEWEST_ORIGINS and len(landings) < MOST_LANDINGS:
+            landings.append(landing)
+            is_left = after != landing
+        else:
+            steps.append(step)
+            is_left = changes != step
+        after, changes = after[is_left], changes[is_left]
+    return tuple(sorted(steps)), tuple(sorted(landings)), not len(changes)
+
+
+def _commonest(numbers: np.ndarray) -> tuple[float, int]:
+    distinct, counts = np.unique(numbers, return_counts=True)
+    return float(distinct[counts.argmax()]), int(counts.max())

@@ -1,0 +1,208 @@
+"""The network that moves a game's variables on. It runs before the world model, which then draws what it decided."""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from parallel.mesh import DeviceMesh
+from worldmodel.core.codec import LatentShape
+from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.family import Action
+from worldmodel.core.head import HeadConfig
+from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
+from worldmodel.core.registry import register
+from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import AGE, CHANGE, VALUE, Tracked, Tracker, Values
+from worldmodel.data.clips import Clips, Held
+from worldmodel.data.events import variable_events
+from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS, VARIABLES
+from worldmodel.heads.encoder import Transition, TransitionEncoder
+from worldmodel.layers.conditioning import feature_count, from_rest
+from worldmodel.layers.dense import Dense
+
+# With the picture, most of a step's time goes into reading it, so clips are short.
+CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 18, 6
+EVENT_SHARE = 0.3
+# The log odds that a variable stays as it is, before any training.
+FIRST_STAY = 3.0
+# Half of the samples have a gliding value, and its last change, off by about so many usual changes. The network then
+# learns to leave a wall that its own errors have led into.
+OFF_VALUE, OFF_CHANGE = 0.15, 0.03
+# Errors above this many usual changes count linearly.
+SMALL_ERROR = 0.01
+# Waves in a variable's age, which time a pause to the frame.
+CLOCKS = np.pi / 2.0 ** np.arange(1, 6, dtype=np.float32)[:, None]
+STAY = 0
+
+
+@register("variables")
+@dataclasses.dataclass(frozen=True)
+class VariablesConfig(HeadConfig):
+    """The network that moves the game's variables on. It is trained if the store declares any."""
+
+    reads_transition: ClassVar = True
+    is_inherited: ClassVar = True
+    for_variables: ClassVar = True
+
+    layers: int = 3
+    width: int = 128
+    picture_width: int = 32
+    """Of what it reads of the latents. If the variables and the actions settle everything, 0 learns far sooner."""
+    min_p: float = 0.2
+    """A change is left to chance only if it is at least this share as likely as the likeliest. With 1, none is."""
+    edited_share: float = 0.1
+    """The share of the world model's clips in which variables are set midway, so that it learns to show that."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "layers", "width")
+        require_whole_number("picture_width", self.picture_width, 0, 2**16)
+        for name in ("min_p", "edited_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
+
+    def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "VariableModel":
+        return VariableModel(self, spec, latent, rngs)
+
+    def stages(self) -> tuple[Stage, ...]:
+        return (Stage("variables", "variables_training", self._task),)
+
+    def _task(self, context: RunContext) -> Task:
+        def loss(model: VariableModel, _: None, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
+            return model.loss(batch[VARIABLES], batch["actions"], batch.get("latents"), keys)
+
+        if self.picture_width:
+            reader, length, beside, episodes = context.latents, CLIP_FRAMES_WITH_PICTURE, ["latents"], None
+        else:
+            reader = Held(context.latents, ("actions", VARIABLES), MAX_MEASURED_STEPS)
+            length, beside, episodes = CLIP_FRAMES, [], reader.episodes
+        # So that short episodes aren't left out for a few long ones.
+        length = int(np.clip(np.median(reader.lengths), 2, length))
+        clips = Clips(reader, VARIABLES, length, episodes=episodes, beside=beside)
+        events = variable_events(reader, Tracker(context.config.spec.variable_details))
+        return Task(loss, clips.favouring(events, EVENT_SHARE))
+
+
+class Moves(NamedTuple):
+    """What each variable may do in a frame, by rows that begin with staying, and then gliding."""
+
+    exists: np.ndarray
+    kept: np.ndarray
+    """1 if the amount is added to the value, and 0 if it takes its place."""
+    amounts: np.ndarray
+    glides: np.ndarray
+
+    @classmethod
+    @functools.cache
+    def of(cls, tracker: Tracker) -> "Moves":
+        rows = [
+            [(1, 1, 0, 0), *[(1, 1, 0, 1)] * seen.glides]
+            + [(1, 1, step, 0) for step in seen.steps]
+            + [(1, 0, landing, 0) for landing in seen.landings]
+            for seen in (each.measured for each in tracker.variables)
+        ]
+        most = max(map(len, rows))
+        table = np.array([row + [(0, 1, 0, 0)] * (most - len(row)) for row in rows], np.float32)
+        return cls(table[..., 0] > 0, table[..., 1], table[..., 2], table[..., 3] > 0)
+
+
+class VariableModel(nnx.Module):
+    """One network serves every player, and is given that player's part of everything first."""
+
+    def __init__(self, config: VariablesConfig, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
+        self.config, self.spec, self.tracker, width = config, spec, Tracker(spec.variable_details), config.width
+        own = self.tracker.feature_count + 2 * (len(CLOCKS) * len(self.tracker) + feature_count(spec))
+        if config.picture_width:
+            self.glance = TransitionEncoder(latent, config.picture_width, rngs)
+        self.enter = Dense(spec.players * (own + config.picture_width + 1), width, rngs)
+        self.gated = nnx.List(Dense(width, 2 * (3 * width // 2), rngs) for _ in range(config.layers))
+        self.mixed = nnx.List(Dense(3 * width // 2, width, rngs, gain=0.5) for _ in range(config.layers))
+        self.choose = Dense(width, int(Moves.of(self.tracker).exists.sum()), rngs, gain=0.1)
+        self.glide = Dense(width, len(self.tracker), rngs, gain=0.1)
+
+    def __call__(self, tracked: Tracked, action: Action, recent: Transition, keys: PRNGKeyArray) -> Tracked:
+        """After `action`."""
+        logits, glides = self._outputs(tracked, action, recent)
+        chances = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+        totals = jnp.cumsum(chances * (chances >= self.config.min_p), axis=-1)
+        # One draw for the whole world, so that what happens together in the recordings happens together here.
+        draws = jax.vmap(jax.random.uniform)(keys)[:, None, None, None]
+        chosen = jnp.argmax(totals > draws * totals[..., -1:], axis=-1, keepdims=True)
+        values = jnp.take_along_axis(self._results(tracked[..., VALUE, :], glides), chosen, axis=-1)[..., 0]
+        return self.tracker.then(tracked, self.tracker.within_range(values))
+
+    def _results(self, values: Values, glides: Values) -> Float[Array, "worlds players variables options"]:
+        options, furthest = Moves.of(self.tracker), FURTHEST_GLIDE * self.tracker.seen("usual")
+        glided = options.glides * jnp.clip(glides, -furthest, furthest)[..., None]
+        return options.kept * values[..., None] + options.amounts + glided
+
+    def _outputs(self, tracked: Tracked, action: Action, recent: Transition) -> tuple[Array, Values]:
+        """The logits of each variable's options, and how far it would glide."""
+        tracker, options, (worlds, players) = self.tracker, Moves.of(self.tracker), action.shape[:2]
+        phases = (tracked[..., AGE, None, :] * CLOCKS).reshape(worlds, players, -1)
+        parts = [tracker.features(tracked), jnp.sin(phases) / 2, jnp.cos(phases) / 2]
+        parts += [from_rest(self.spec, each) for each in (action, recent.action)]
+        parts += [self.glance(recent)] if self.config.picture_width else []
+        own = jnp.concatenate([*parts, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
+        stream = self.enter(jnp.concatenate([jnp.roll(own, -turn, axis=1) for turn in range(players)], axis=-1))
+        for gated, mixed in zip(self.gated, self.mixed, strict=True):
+            # Products make a speed from a heading and a key.
+            gate, value = jnp.split(gated(stream), 2, axis=-1)
+            stream += mixed(jnp.tanh(gate) * value)
+
+        def agreed(each: Array) -> Array:
+            is_shared = np.array([variable.shared for variable in tracker.variables])
+            return jnp.where(is_shared.reshape(-1, *[1] * (each.ndim - 3)), each.mean(axis=1, keepdims=True), each)
+
+        places = np.cumsum(options.exists).reshape(options.exists.shape) - 1
+        is_stay = np.arange(len(options.exists[0])) == STAY
+        logits = 4 * self.choose(stream)[..., places] + FIRST_STAY * is_stay
+        # A step past the end of the range is none that the recordings show.
+        results = options.kept * tracked[..., VALUE, :, None] + options.amounts
+        is_inside = (tracker.seen("low")[:, None] <= results) & (results <= tracker.seen("high")[:, None])
+        is_free = (tracker.are("angle") | (tracker.seen("glides") > 0))[:, None]
+        is_allowed = options.exists & (is_inside | is_free | is_stay)
+        return jnp.where(is_allowed, agreed(logits), -1e9), agreed(self.glide(stream)) * tracker.seen("usual")
+
+    def loss(self, clips: Tracked, actions: Array, latents: Array | None, keys: PRNGKeyArray) -> Metrics:
+        """A change that is none of a variable's options teaches nothing."""
+        tracker, options = self.tracker, Moves.of(self.tracker)
+        usual, is_gliding = tracker.seen("usual"), tracker.seen("glides") > 0
+        # A clip's first step has no frame before it, and is left out unless it is the only one.
+        moves = np.arange(min(1, actions.shape[1] - 1), actions.shape[1])
+        earlier = np.maximum(moves - 1, 0)
+
+        def at(array: Array | None, times: np.ndarray) -> Array:
+            return None if array is None else jax.lax.collapse(array[:, times], 0, 2)  # pyright: ignore
+
+        tracked, after = at(clips, moves), at(clips, moves + 1)[..., VALUE, :]
+        before = tracked[..., VALUE, :]
+        noise = jax.vmap(lambda key: jax.random.normal(key, (len(moves), *clips.shape[2:])))(keys)
+        noise = jax.lax.collapse(noise, 0, 2) * usual * is_gliding
+        noise *= noise[..., AGE, None, :] > 0
+        given = tracked.at[..., VALUE, :].add(OFF_VALUE * noise[..., VALUE, :])
+        given = given.at[..., CHANGE, :].add(OFF_CHANGE * noise[..., CHANGE, :] * (tracked[..., CHANGE, :] != 0))
+        recent = Transition(at(latents, earlier), at(latents, moves), at(actions, earlier))
+        logits, glides = self._outputs(given, at(actions, moves), recent)
+
+        change = tracker.between(before, after)
+        has_glided = is_gliding & (change != 0) & (jnp.abs(change) <= FURTHEST_GLIDE * usual)
+        results = jnp.moveaxis(self._results(before, jnp.zeros_like(before)), -1, 0)
+        fits = jnp.moveaxis(tracker.between(results, after[None]) == 0, 0, -1)
+        is_right = jnp.where(options.glides, has_glided[..., None], fits & ~has_glided[..., None]) & (logits > -1e8)
+        likelihood = jax.nn.logsumexp(jnp.where(is_right, jax.nn.log_softmax(logits), -1e9), axis=-1)
+        choosing = -jnp.where(is_right.any(axis=-1), likelihood, 0).sum(axis=-1).mean()
+        error = (glides - tracker.between(given[..., VALUE, :], after)) / usual
+        gliding = (has_glided * (jnp.sqrt(error**2 + SMALL_ERROR**2) - SMALL_ERROR)).sum(axis=-1).mean()
+        is_hit = jnp.take_along_axis(is_right, logits.argmax(axis=-1, keepdims=True), axis=-1)
+        return {
+            "loss": choosing + gliding,
+            "choosing": choosing,
+            "gliding": gliding,
+            "missed": (~is_hit).sum(-2).mean(),
+        }
