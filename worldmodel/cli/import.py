@@ -27,11 +27,13 @@ class Import:
     camera: str | None = None
     """Which pictures to take from a dataset that has several. By default the first."""
     hud: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Read the controls from the lamps and bars that this TOML file describes, in place of a log."""
+    """Read the lamps, bars and digits that this TOML file describes: variables, or controls in place of a log."""
     players: Players | None = None
     """Two players: on the halves of a split screen, or recorded apart, with a folder each, and paired by time."""
     columns: Annotated[str | None, tyro.conf.arg(metavar="NAME=ROLE,...")] = None
     """Say what a log's columns are, as in speed=ignore,t=time_ms. The report shows what each was taken to be."""
+    variables: Annotated[str | None, tyro.conf.arg(metavar="NAME=KIND,...")] = None
+    """Keep these columns as the game's variables, as in lives,x=position,yaw=radians,door=flag."""
     from_first_row: bool = False
     """Take each log's first row to be at its video's first frame, whatever its clock or its length."""
     hold_gaps: bool = False

@@ -4,7 +4,6 @@ A first pass reads every log and every frame's time, and settles the spec. Only 
 docs/how-to/import.md has the rules, and `formats/` one importer a file.
 """
 
-import dataclasses
 import json
 import os
 import pathlib
@@ -37,7 +36,7 @@ def import_recordings(
     origin = {"recordings": files.root.name, **settings.to_json()}
     if settings.hud is not None:
         # What the file says, wherever it is kept.
-        origin["hud"] = json.loads(json.dumps([dataclasses.asdict(each) for each in files.indicators]))
+        origin["hud"] = json.loads(json.dumps([each.to_json() for each in files.indicators]))
     store = Episodes(out) if is_store(out) else None
     if store is None:
         require_unused(epath.Path(out), "store")
@@ -52,7 +51,7 @@ def import_recordings(
         return store, report
     recordings = find_recordings(files, report)
     if settings.players == "separate":
-        recordings = pair(recordings, files.root, settings, report)
+        recordings = pair(recordings, files, report)
     scans = scan(recordings, settings, report)
     report.require(bool(scans))
     spec = choose_spec(scans, settings, report) if store is None else store.spec

@@ -99,7 +99,8 @@ def _by_order(numbers: np.ndarray, frames: int, note: str = "") -> Alignment | N
 
 def _from_first_frame(numbers: np.ndarray, frames: int, note: str = "") -> Alignment:
     steps = np.arange(frames)
-    return Alignment(None, np.searchsorted(numbers, steps), np.setdiff1d(steps[:-1], numbers), note)
+    positions, latest = np.searchsorted(numbers, steps), np.searchsorted(numbers, steps, side="right") - 1
+    return Alignment(None, positions, np.setdiff1d(steps[:-1], numbers), note, latest=latest)
 
 
 def _one_to_one(track: Track, rows: RowTimes, fps: float) -> Alignment | None:

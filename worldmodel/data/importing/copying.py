@@ -70,6 +70,7 @@ def _episodes(
     logs = [steps.actions(track.log.rows(), spec.control_details) for track, steps in players]
     moves = itertools.islice(zip(*logs, strict=True), skipped, None)
     outcomes = {name: steps.totals(amounts) for name, amounts in track.outcomes().items()}
+    variables = _variables(players, spec)
     for span in spans:
         frames = buffer[: len(span)]
         for number, frame in zip(span, frames, strict=True):
@@ -78,7 +79,18 @@ def _episodes(
                 frame[player] = picture
         between = np.array(list(itertools.islice(moves, len(frames) - 1)), np.float32)
         extras = {name: totals[span.start : span.stop - 1] for name, totals in outcomes.items()}
+        extras |= {name: values[span.start : span.stop] for name, values in variables.items()}
         yield Episode(frames, between, {**extras, **labels})
+
+
+def _variables(players: list[tuple[Track, Sampling]], spec: Spec) -> dict[str, np.ndarray]:
+    """`[frames, players]`. Each goes with its picture, so a shift of the actions leaves it be."""
+    own = [{each.name: values[steps.frames] for each, values in track.variables().items()} for track, steps in players]
+    # The players' rows may be aligned a little differently, and what they share must not differ.
+    return {
+        each.name: np.stack([(own[0] if each.shared else player)[each.name] for player in own], axis=1)
+        for each in spec.variable_details
+    }
 
 
 def _spans(segments: Sequence[int], skipped: int, longest: int) -> Iterator[range]:

@@ -42,11 +42,13 @@ def find_recordings(source: Source, report: Report) -> list[Recording]:
                 dataset = path
             if (settings.hud or settings.players) and not importer.reads_screens:
                 raise UserError(f"--hud and --players are for videos and pictures, and this is {title}.")
-            kind = title.replace("log", "HUD") if settings.hud else title
+            if settings.logged_variables and not importer.reads_variables:
+                raise UserError(f"--variables is not read from {title}. Import it without that flag.")
+            kind = title if source.reads_logs else title.replace("log", "HUD")
             for each in importer.recordings(path, source):
                 size = path.stat().st_size if path.is_file() and not each.name else 0
                 whole_name = f"{name}: {each.name}" if each.name else name
                 found.append(dataclasses.replace(each, name=whole_name, format=kind, size=size))
-    unused = "With --hud, no log is read." if settings.hud else "No video or folder of pictures has its name."
+    unused = "No video or folder of pictures has its name." if source.reads_logs else "With --hud, no log is read."
     report.skipped |= {name: unused for path, name in logs.items() if path not in source.paired}
     return found

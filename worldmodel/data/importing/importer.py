@@ -26,6 +26,8 @@ class Importer:
     """Of what `read` gives, if the format fixes it."""
     reads_screens: ClassVar[bool] = False
     """Whether it reads plain recordings of a screen, to which --hud and --players apply."""
+    reads_variables: ClassVar[bool] = False
+    """Whether its logs have the `states` that --variables names."""
     owns_folder: ClassVar[bool] = False
     """Whether a folder that it recognises holds no recordings but its own."""
 

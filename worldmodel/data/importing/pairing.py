@@ -11,7 +11,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.data.importing.logs.table import text_lines
 from worldmodel.data.importing.recording import EARLIEST_DATE, Recording, Track, name_key
 from worldmodel.data.importing.report import Report
-from worldmodel.data.importing.settings import Settings
+from worldmodel.data.importing.source import Source
 
 # Creation times are often whole seconds, so one player's recordings may seem to overlap by this much.
 CLOCK_SLACK = 2.0
@@ -34,7 +34,7 @@ class Solo:
         return _offset_file(self.path).name
 
 
-def pair(recordings: list[Recording], root: pathlib.Path, settings: Settings, report: Report) -> list[Recording]:
+def pair(recordings: list[Recording], source: Source, report: Report) -> list[Recording]:
     folders: dict[str, list[Recording]] = {}
     for recording in recordings:
         folders.setdefault(recording.name.split("/")[0], []).append(recording)
@@ -48,7 +48,7 @@ def pair(recordings: list[Recording], root: pathlib.Path, settings: Settings, re
     for own, folder in zip(solos, folders.values(), strict=True):
         for recording in folder:
             with report.skipping(recording.name):
-                own.append(_solo(recording, root / recording.name, settings))
+                own.append(_solo(recording, source.root / recording.name, source))
     pairs, paired = [], set()
     for first, second, later, how in _matches(*solos, are_alone=len(recordings) == 2):
         if -second.seconds < later < first.seconds:
@@ -64,11 +64,11 @@ def pair(recordings: list[Recording], root: pathlib.Path, settings: Settings, re
     return pairs
 
 
-def _solo(recording: Recording, path: pathlib.Path, settings: Settings) -> Solo:
+def _solo(recording: Recording, path: pathlib.Path, source: Source) -> Solo:
     (track,) = recording.open()
     # A HUD tells no time, and its first row would cost a decoding of the whole video.
-    footage, logged = track.footage, None if settings.hud else _log_clock(track)
-    seconds = float(footage.moments(settings.fps_for(footage.fps))[-1])
+    footage, logged = track.footage, _log_clock(track) if source.reads_logs else None
+    seconds = float(footage.moments(source.settings.fps_for(footage.fps))[-1])
     clock = BY_VIDEO if logged is None and not path.is_dir() else BY_LOG
     return Solo(recording, path, seconds, logged or footage.began, clock, _offset(_offset_file(path)))
 

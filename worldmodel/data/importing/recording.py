@@ -14,12 +14,15 @@ import numpy as np
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Control
+from worldmodel.core.variables import Variable
 from worldmodel.data.importing.settings import MAX_FRAMES, MAX_SOURCE_SIDE, Size, show
 
 Values = dict[str, float]
 """By control. One that is left out is at rest."""
 Row = tuple[float | None, Values]
 """With its time in seconds from the first frame. With no time, row i leads from frame i to the next."""
+Series = dict[Variable, np.ndarray]
+"""Each one's value at each row or frame, which is NaN where it is not known."""
 # A time from here on, which is in 2001, is a date in Unix time.
 EARLIEST_DATE = 1e9
 # A recording's checksum depends on it.
@@ -67,6 +70,8 @@ class Log:
     """The column that its times are from."""
     resets: Callable[[], list[int]] = list
     """The places of the rows that begin a new game."""
+    states: Callable[[], tuple[Sequence[float], Series]] = lambda: ((), {})
+    """The times of its rows, if it has any, and the variables in them."""
 
     def since(self, start: float | None) -> "Log":
         """With no `start`, the rows lose their times."""
@@ -74,7 +79,11 @@ class Log:
         def rows() -> Iterator[Row]:
             return ((None if start is None else (time or 0) - start, values) for time, values in self.rows())
 
-        return self if start == 0 else dataclasses.replace(self, rows=rows)
+        def states() -> tuple[Sequence[float], Series]:
+            times, series = self.states()
+            return [time - (start or 0) for time in times], series
+
+        return self if start == 0 else dataclasses.replace(self, rows=rows, states=states)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +99,10 @@ class Alignment:
     note: str = ""
     resets: Sequence[int] = ()
     """The frames after which a new game began."""
+    latest: np.ndarray | None = None
+    """The last row at or before each frame, if some frames have none of their own."""
+    unknown: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, int))
+    """The frames at which a variable has no value."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +117,8 @@ class Track:
     """Any rewards and ends. Number i is what came of the step from frame i to the next."""
     alignment: Alignment | None = None
     """If the importer knows it. Otherwise it is worked out from the times."""
+    variables: Callable[[], Series] = dict
+    """Those that are known by the frame, as a HUD's are. The others are in its log."""
 
 
 @dataclasses.dataclass(frozen=True)

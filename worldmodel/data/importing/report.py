@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Control
+from worldmodel.data.importing.logs.states import reading_of
 from worldmodel.data.store import FORMAT_VERSION, Episodes
 from worldmodel.files import read_header, write_header
 from worldmodel.text import printable
@@ -80,6 +81,8 @@ class Report:
         for kind, plural in KINDS.items():
             if listed := [_described(control) for control in spec.control_details if control.kind == kind]:
                 self.summary.append(f"  {plural}: {', '.join(listed)}")
+        if spec.variables:
+            self.summary.append(f"  {reading_of(spec.variable_details)}")
 
     def _skips(self) -> list[str]:
         return [f"  {name}: {reason}" for name, reason in self.skipped.items()]

@@ -22,6 +22,7 @@ NO_PICTURES = (
     "A lower --fps bridges short gaps, and --hold-gaps takes each for a still screen."
 )
 NO_ROWS = "Its log has a gap {}, so it was cut there. If it has rows only where something changes, give --hold-gaps."
+NO_VALUE = "A variable has no value {}, so it was cut there."
 RESET = "A new game begins {}, so it was cut there."
 
 
@@ -125,6 +126,7 @@ def _sample(
         is_dropped[frames[is_repeat]] = True
     dropped = np.flatnonzero(is_dropped & (not settings.hold_gaps))
     causes = {NO_PICTURES: dropped, NO_ROWS: alignment.lost, RESET: np.array(alignment.resets, int)}
+    causes[NO_VALUE] = np.union1d(alignment.unknown - 1, alignment.unknown)
     if alignment.positions is not None or alignment.origin is None:
         return frames, frames if alignment.positions is None else alignment.positions[frames], causes
     # An action ends when its picture was taken. While a picture is repeated, the clock goes on.

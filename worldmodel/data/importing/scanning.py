@@ -3,6 +3,7 @@
 import array
 import collections
 import dataclasses
+import functools
 import itertools
 import marshal
 import math
@@ -14,6 +15,7 @@ import numpy as np
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Control, Spec
+from worldmodel.core.variables import Variable
 from worldmodel.data.importing.alignment import RowTimes, align
 from worldmodel.data.importing.controls import MOVEMENT, Stats, infer, tally, together
 from worldmodel.data.importing.recording import Alignment, Log, Recording, Row, Track, batched
@@ -28,6 +30,7 @@ from worldmodel.data.importing.settings import (
     require_storable,
     show,
 )
+from worldmodel.data.importing.variables import at_frames
 from worldmodel.progress import progress_bar
 
 Item = TypeVar("Item")
@@ -45,13 +48,18 @@ class Scan:
     rows: int
     stats: dict[str, Stats]
     declared: Sequence[Control]
+    variables: Sequence[Variable]
     checksum: str
     """Of its logs, its length and its file's size. A resume tells by it that the recording has not changed."""
 
     def open(self, fps: float, settings: Settings) -> tuple[list[tuple[Track, Sampling]], list[str]]:
         """For each player, and notes on what is left out at this rate."""
         tracks = [
-            dataclasses.replace(track, log=track.log.since(alignment.origin))
+            dataclasses.replace(
+                track,
+                log=track.log.since(alignment.origin),
+                variables=functools.partial(at_frames, track, alignment, fps),
+            )
             for track, alignment in zip(self.recording.open(), self.alignments, strict=True)
         ]
         samplings, notes = resample(tracks, self.alignments, fps, settings)
@@ -74,10 +82,15 @@ def _scan(recording: Recording, settings: Settings, report: Report) -> Scan:
     footage = tracks[0].footage
     rate = min(filter(None, (sustained_rate(track, settings) for track in tracks)), default=None)
     fps, checksum = settings.fps_for(rate), (footage.count + recording.size) % 2**32
-    stats, total, alignments = {}, 0, []
+    stats, total, alignments, series = {}, 0, [], {}
     for track in tracks:
         rows, own, checksum = _read(track.log, checksum)
-        alignments.append(align(track, rows, fps, settings))
+        alignment = align(track, rows, fps, settings)
+        series = at_frames(track, alignment, fps)
+        for values in series.values():
+            checksum = zlib.crc32(values.tobytes(), checksum)
+        unknown = np.flatnonzero(np.isnan(list(series.values())).any(axis=0))
+        alignments.append(dataclasses.replace(alignment, unknown=unknown))
         stats, total = together([stats, own]), total + len(rows.times)
         if track.skip is not None:
             checksum = _extended(checksum, (track.skip, track.footage.count))
@@ -94,9 +107,9 @@ def _scan(recording: Recording, settings: Settings, report: Report) -> Scan:
     for reading in filter(None, dict.fromkeys(track.log.reading for track in tracks)):
         report.readings[reading].append(name)
     seconds = min(float(track.footage.moments(fps)[-1]) - (track.skip or 0) for track in tracks)
-    declared = tracks[0].log.declared
+    declared, variables, digest = tracks[0].log.declared, list(series), f"{checksum:08x}"
     return Scan(
-        recording, len(tracks), footage.size, rate, seconds, alignments, total, stats, declared, f"{checksum:08x}"
+        recording, len(tracks), footage.size, rate, seconds, alignments, total, stats, declared, variables, digest
     )
 
 
@@ -169,7 +182,12 @@ def choose_spec(scans: list[Scan], settings: Settings, report: Report) -> Spec:
     controls = [infer(name, values, rows, declared.get(name)) for name, values in (nothing | stats).items()]
     if not controls:
         raise UserError(f"The logs in {report.source} have no controls. Each needs a column, such as w or mouse_dx.")
-    return Spec(size[1], size[0], players, fps, _with_movement_ranges(controls, scans, fps, settings, report))
+    # One is shared only if it is so in every recording.
+    variables = [
+        min(each, key=lambda one: one.shared) for each in zip(*(each.variables for each in scans), strict=True)
+    ]
+    controls = _with_movement_ranges(controls, scans, fps, settings, report)
+    return Spec(size[1], size[0], players, fps, controls, variables)
 
 
 def _with_movement_ranges(
@@ -199,6 +217,7 @@ def compatible(scans: list[Scan], spec: Spec, settings: Settings, report: Report
         strange = [
             name for name, stats in each.stats.items() if name not in controls or not stats.suits(controls[name])
         ]
+        unshared = [one.name for one in spec.variable_details if one.shared and one not in each.variables]
         if each.players != spec.players:
             reason = f"It has {each.players} player(s), and the store {spec.players}. Import it on its own."
         elif not settings.size and not _is_shaped_like(each.size, size):
@@ -209,6 +228,10 @@ def compatible(scans: list[Scan], spec: Spec, settings: Settings, report: Report
             reason = f"It has {each.fps:.4g} fps, and the store {spec.fps:.4g}. Import all with --fps {each.fps:.4g}."
         elif strange:
             reason = f"The store was begun without {strange[0]}, or with a smaller range. Import into a new folder."
+        elif unshared:
+            reason = (
+                f"Each of its players has their own {unshared[0]}, and the store's share one. Import into a new folder."
+            )
         else:
             kept.append(each)
             continue

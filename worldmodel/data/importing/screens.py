@@ -16,16 +16,16 @@ NO_LOG = Log("", lambda: iter(()))
 
 
 def screen_recording(path: pathlib.Path, source: Source, track: Callable[[LogFile | None], Track]) -> Recording:
-    """`track` gives the whole screen with that log, which a HUD does without."""
+    """`track` gives the whole screen with that log, which a HUD of controls does without."""
     axis, hud = source.settings.split_axis, Hud(source.indicators)
     players = [None] if axis is None else [1, 2]
-    log = None if source.indicators else source.log_for(path)
+    log = source.log_for(path) if source.reads_logs else None
 
     def tracks() -> list[Track]:
         whole = [track(log and source.log_file(log, player)) for player in players]
         views = [whole[0].footage] if axis is None else _Halves(whole[0].footage, axis).views()
-        logs = hud.logs(views) if source.indicators else [each.log for each in whole]
-        return [dataclasses.replace(each, footage=v, log=own) for each, v, own in zip(whole, views, logs, strict=True)]
+        own = [dataclasses.replace(each, footage=view) for each, view in zip(whole, views, strict=True)]
+        return hud.added_to(own) if source.indicators else own
 
     return Recording("", tracks)
 

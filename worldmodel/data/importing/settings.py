@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from worldmodel.core.errors import UserError, require_whole_number
+from worldmodel.core.variables import Variable, parse_variables
 
 MAX_SOURCE_SIDE = 8192
 # In the store, all players together. An episode of such frames is held in memory.
@@ -42,11 +43,13 @@ class Settings:
     camera: str | None = None
     """Which pictures to take from a dataset that has several."""
     hud: str | None = None
-    """A file that says where the pictures show the controls. No log is then read."""
+    """A file that says where the pictures show controls or variables. If it has a control, no log is read."""
     players: Players | None = None
     """How two players were recorded: on the halves of one screen, or each in a folder of their own."""
     columns: str | None = None
     """What some of the logs' columns are, as in `speed=ignore,t=time_ms`."""
+    variables: str | None = None
+    """The columns that are the game's variables, as in `lives,x=position`."""
     from_first_row: bool = False
     """Each log's first row is at its first frame, whatever its clock or its length."""
     hold_gaps: bool = False
@@ -68,6 +71,11 @@ class Settings:
         if self.players not in (None, *get_args(Players)):
             raise UserError(f"--players is one of {', '.join(get_args(Players))}, not {self.players!r:.40}.")
         parse_roles(self.columns)
+        parse_variables(self.variables or "")
+
+    @property
+    def logged_variables(self) -> tuple[Variable, ...]:
+        return tuple(parse_variables(self.variables or ""))
 
     @property
     def split_axis(self) -> int | None:
@@ -76,6 +84,7 @@ class Settings:
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"size": self.size and "{}x{}".format(*self.size)}
+        fields["variables"] = self.variables if self.logged_variables else None
         return {name: value for name, value in fields.items() if value}
 
     def size_for(self, native: Size) -> Size:

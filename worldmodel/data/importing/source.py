@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from worldmodel.core.errors import UserError
 from worldmodel.data.importing import video
+from worldmodel.data.importing.controls import control_name
 from worldmodel.data.importing.hud_file import read_indicators
 from worldmodel.data.importing.logs import LogFile, table
 from worldmodel.data.importing.logs.cells import PICTURE
@@ -30,10 +31,23 @@ class Source:
     def __init__(self, root: pathlib.Path, settings: Settings) -> None:
         self.root, self.settings = root, settings
         self.indicators = [] if settings.hud is None else read_indicators(pathlib.Path(settings.hud))
+        self.reads_logs = all(each.variable for each in self.indicators)
+        self._require_clear_variables()
         self.paired: set[pathlib.Path] = set()
         self.listing = functools.lru_cache(8)(_listing)
         self._logs = functools.lru_cache(8)(self._logs_by_name)
         self._cache = functools.lru_cache(4)(lambda opener, *arguments: opener(*arguments))
+
+    def _require_clear_variables(self) -> None:
+        logged = [control_name(each.name) for each in self.settings.logged_variables]
+        if logged and not self.reads_logs:
+            raise UserError(
+                f"--variables names a log's columns, and no log is read, as {self.settings.hud} has controls. "
+                "Take the variables from the HUD too, or the controls from the log."
+            )
+        names = collections.Counter([*logged, *(each.name for each in self.indicators)])
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise UserError(f"The variable {twice[0]} is named twice. Keep one, in --variables or in a HUD file.")
 
     def cached(self, opener: Callable[..., Opened], *arguments: Hashable) -> Opened:
         """The same object again, while it is among the last few. Recordings in one file then share its opening."""
@@ -70,7 +84,7 @@ class Source:
         return digest.hexdigest()[:16]
 
     def log_file(self, path: pathlib.Path, player: int | None = None) -> LogFile:
-        return self.cached(LogFile, path, self.settings.columns, player)
+        return self.cached(LogFile, path, self.settings.columns, player, self.settings.logged_variables)
 
     def log_for(self, footage: pathlib.Path) -> pathlib.Path:
         """Pairs by name, never by order, so that one missing file can't shift the others."""

@@ -30,6 +30,7 @@ SLOWEST_FPS, FASTEST_FPS = 0.2, 1000
 class ImageFolder(Importer):
     title = "pictures and log"
     reads_screens = True
+    reads_variables = True
 
     def recognises(self, path: pathlib.Path, source: Source) -> bool:
         return path.is_dir() and len(_pictures(path, source)) > 1

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import pathlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,9 +13,12 @@ import numpy as np
 from worldmodel.core.errors import UserError
 from worldmodel.core.registry import register
 from worldmodel.data.importing.arrays import names_for
+from worldmodel.data.importing.controls import control_name
 from worldmodel.data.importing.importer import Importer
+from worldmodel.data.importing.logs.states import read_series, reading_of, require_columns
 from worldmodel.data.importing.parquet import Pictures, read_columns, runs
-from worldmodel.data.importing.recording import Footage, Log, Recording, Row, Track
+from worldmodel.data.importing.recording import Footage, Log, Recording, Row, Series, Track, Values
+from worldmodel.data.importing.settings import MAX_CONTROLS
 from worldmodel.data.importing.source import Source
 from worldmodel.data.importing.stills import stills
 from worldmodel.data.importing.video import Video
@@ -23,6 +27,7 @@ from worldmodel.data.importing.video import Video
 @register("lerobot")
 class LeRobot(Importer):
     title = "LeRobot"
+    reads_variables = True
     owns_folder = True
 
     def recognises(self, path: pathlib.Path, source: Source) -> bool:
@@ -67,16 +72,28 @@ class Dataset:
         self._names = {name: _names(name, features[name]) for name in actions}
         if not self._names:
             raise UserError("It has no feature called action.")
+        self._variables = source.settings.logged_variables
+        others = {
+            name: _state_names(name, feature)
+            for name, feature in (features.items() if self._variables else ())
+            if name not in actions and re.match("bool|u?int|float", feature["dtype"])
+            if math.prod(feature["shape"]) <= MAX_CONTROLS
+        }
+        require_columns("It", [name for each in others.values() for name in each], self._variables)
+        wanted = {control_name(each.name) for each in self._variables}
+        self._states = {name: parts for name, parts in others.items() if wanted.intersection(parts)}
 
     def tracks(self, table: pathlib.Path, episode: int, rows: range) -> list[Track]:
-        columns = self._source.cached(read_columns, table, "timestamp", *self._names).slice(rows.start, len(rows))
+        needed = dict.fromkeys(["timestamp", *self._names, *self._states])
+        columns = self._source.cached(read_columns, table, *needed).slice(rows.start, len(rows))
         times = np.ravel(columns["timestamp"].to_pylist()).astype(float).tolist()
 
         def log() -> Iterator[Row]:
-            names = [name for each in self._names.values() for name in each]
-            features = [np.array(columns[each].to_pylist(), float).reshape(len(rows), -1) for each in self._names]
-            for time, values in zip(times, np.hstack(features), strict=True):
-                yield time, dict(zip(names, values.tolist(), strict=True))
+            return zip(times, _rows(columns, self._names), strict=True)
+
+        def states() -> tuple[list[float], Series]:
+            numbered = enumerate(_rows(columns, self._states), rows.start + 1)
+            return times, read_series(table.name, numbered, self._variables)
 
         if self._is_video:
             footage = self._video(episode)
@@ -86,7 +103,7 @@ class Dataset:
         else:
             pictures = self._source.cached(Pictures, table, self._camera)
             footage = stills(len(rows), lambda number: pictures[rows[number]], float(self.info["fps"]))
-        return [Track(footage, Log(table.name, log), self._note)]
+        return [Track(footage, Log(table.name, log, reading=reading_of(self._variables), states=states), self._note)]
 
     def _video(self, episode: int) -> Footage:
         if self.info["codebase_version"].startswith("v2"):
@@ -117,10 +134,28 @@ class Dataset:
         return places
 
 
-def _names(name: str, feature: dict[str, Any]) -> list[str]:
+def _rows(columns: Any, parts: dict[str, list[str]]) -> Iterator[Values]:
+    """`parts` names the numbers of each feature."""
+    names = [name for each in parts.values() for name in each]
+    features = [np.array(columns[each].to_pylist(), float).reshape(len(columns), -1) for each in parts]
+    for values in np.hstack(features):
+        yield dict(zip(names, values.tolist(), strict=True))
+
+
+def _given_names(feature: dict[str, Any]) -> list[str]:
     """A feature's names are a list, or lists by group, or absent."""
     given = feature.get("names") or []
     if isinstance(given, dict):
-        given = [each for key, group in given.items() for each in (group if isinstance(group, list) else [key])]
-    piece = name.removeprefix("action.")
+        return [each for key, group in given.items() for each in (group if isinstance(group, list) else [key])]
+    return given
+
+
+def _state_names(name: str, feature: dict[str, Any]) -> list[str]:
+    """Two vectors may name their parts alike, so `x` of observation.state is state_x."""
+    piece, width = name.removeprefix("observation."), math.prod(feature["shape"])
+    return names_for(piece, width, [f"{piece} {each}" for each in _given_names(feature) if width > 1])
+
+
+def _names(name: str, feature: dict[str, Any]) -> list[str]:
+    given, piece = _given_names(feature), name.removeprefix("action.")
     return names_for(piece, math.prod(feature["shape"]), given if piece == name else [f"{piece} {n}" for n in given])

@@ -5,17 +5,21 @@ import json
 import math
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from worldmodel.core.errors import UserError
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Control
+from worldmodel.core.variables import Variable
 from worldmodel.data.importing import hdf5
 from worldmodel.data.importing.arrays import array_rows, names_for
 from worldmodel.data.importing.importer import Importer
-from worldmodel.data.importing.recording import Log, Recording, Track, natural_order, require_readable
+from worldmodel.data.importing.logs.states import read_series, reading_of
+from worldmodel.data.importing.recording import Log, Recording, Series, Track, natural_order, require_readable
+from worldmodel.data.importing.settings import MAX_CONTROLS
 from worldmodel.data.importing.source import Source, has_suffix
 from worldmodel.data.importing.stacks import newest_frame
 from worldmodel.data.importing.stills import decoded, stills
@@ -27,6 +31,7 @@ OUTCOMES = {REWARDS: "rewards", ENDS: "terminations"}
 @register("minari")
 class Minari(Importer):
     title = "Minari"
+    reads_variables = True
 
     def recognises(self, path: pathlib.Path, source: Source) -> bool:
         return has_suffix(path, hdf5.SUFFIXES) and "episode_0/observations" in source.cached(hdf5.open_hdf5, path)
@@ -42,6 +47,7 @@ class Minari(Importer):
             (name for name in leaves if _is_pictures(leaves[name])), key=lambda name: leaves[name].ndim == 3
         )
         camera, note = source.settings.camera_among(cameras)
+        variables = source.settings.logged_variables
 
         def tracks(episode: str) -> list[Track]:
             group = source.cached(hdf5.open_hdf5, path)[episode]
@@ -49,7 +55,11 @@ class Minari(Importer):
             if pictures.ndim > 2:
                 require_readable((max(pictures.shape[1:]),) * 2)
             log = Log(
-                "Its log", functools.partial(array_rows, {_named(key): actions[key] for key in actions}), declared
+                "Its log",
+                functools.partial(array_rows, {_named(key): actions[key] for key in actions}),
+                declared,
+                reading=reading_of(variables),
+                states=lambda: ((), _series(group, len(pictures), variables) if variables else {}),
             )
             newest, stacked = newest_frame(len(pictures), functools.partial(_observation, pictures))
             footage = stills(len(pictures), lambda number: newest(_observation(pictures, number)))
@@ -61,6 +71,19 @@ class Minari(Importer):
 
 def _outcomes(group: Any) -> dict[str, np.ndarray]:
     return {name: np.asarray(group[key], float).ravel() for name, key in OUTCOMES.items() if key in group}
+
+
+def _series(group: Any, frames: int, variables: Sequence[Variable]) -> Series:
+    """An info that lacks the reset's entry is left out, since its values could be a frame early or late."""
+    arrays = {
+        name: leaf
+        for part in ("observations", "infos")
+        for name, leaf in _leaves("", group.get(part, {})).items()
+        if name and leaf.shape[:1] == (frames,) and leaf.dtype.kind in "biuf" and leaf.size <= frames * MAX_CONTROLS
+    }
+    if not arrays:
+        raise UserError("--variables needs infos or observations with a number for each frame, and it has none.")
+    return read_series("It", enumerate((values for _, values in array_rows(arrays)), 1), variables)
 
 
 def _leaves(path: str, node: Any) -> dict[str, Any]:

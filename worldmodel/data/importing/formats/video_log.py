@@ -16,6 +16,7 @@ from worldmodel.data.importing.source import Source, has_suffix
 class VideoAndLog(Importer):
     title = "video and log"
     reads_screens = True
+    reads_variables = True
 
     def recognises(self, path: pathlib.Path, source: Source) -> bool:
         return has_suffix(path, video.SUFFIXES)

@@ -10,7 +10,8 @@ from worldmodel.core.spec import Control
 from worldmodel.data.importing import video
 from worldmodel.data.importing.controls import control_name
 from worldmodel.data.importing.importer import Importer
-from worldmodel.data.importing.logs.table import json_objects
+from worldmodel.data.importing.logs.states import read_series, reading_of
+from worldmodel.data.importing.logs.table import json_objects, table_rows
 from worldmodel.data.importing.recording import Log, Recording, Row, Track
 from worldmodel.data.importing.source import Source, has_suffix
 
@@ -22,9 +23,10 @@ DECLARED = (Control("hotbar", "choice", 0, 8),)
 @register("vpt")
 class VPT(Importer):
     title = "VPT"
+    reads_variables = True
 
     def recognises(self, path: pathlib.Path, source: Source) -> bool:
-        if source.indicators or not has_suffix(path, video.SUFFIXES):
+        if not source.reads_logs or not has_suffix(path, video.SUFFIXES):
             return False
         if not has_suffix(log := source.log_for(path), [".jsonl"]):
             return False
@@ -32,8 +34,14 @@ class VPT(Importer):
         return "time" not in first and all(isinstance(first.get(part), dict) for part in ("keyboard", "mouse"))
 
     def recordings(self, path: pathlib.Path, source: Source) -> Iterator[Recording]:
-        file = source.log_for(path)
-        log = Log(file.name, functools.partial(_rows, file), DECLARED)
+        file, variables = source.log_for(path), source.settings.logged_variables
+        log = Log(
+            file.name,
+            functools.partial(_rows, file),
+            DECLARED,
+            reading=reading_of(variables),
+            states=lambda: ((), read_series(file.name, table_rows(file), variables)),
+        )
         yield Recording("", lambda: [Track(source.cached(video.Video, path).footage(), log)])
 
 

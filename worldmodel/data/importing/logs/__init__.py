@@ -1,22 +1,25 @@
 """A user's log as rows of controls, by what `roles` takes each column to be."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
 import pathlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.variables import Variable
 from worldmodel.data.importing.controls import MOVEMENT, control_name
 from worldmodel.data.importing.logs.cells import Cell, cell_type, items, number, seconds
 from worldmodel.data.importing.logs.columns import Column, sample_columns
 from worldmodel.data.importing.logs.events import Replay, released_together
 from worldmodel.data.importing.logs.keys import NO_KEY, is_key
 from worldmodel.data.importing.logs.roles import decide
+from worldmodel.data.importing.logs.states import read_series, reading_of, require_columns
 from worldmodel.data.importing.logs.table import Numbered, table_rows
-from worldmodel.data.importing.recording import Log, Row, Values, natural_order
+from worldmodel.data.importing.recording import Log, Row, Series, Values, natural_order
 from worldmodel.data.importing.settings import CLOCKS, LARGEST, Role, parse_roles
 
 PLAYERS_COLUMN = re.compile(r"(?:p|player)_?(\d{1,2})_(.+)|(.+)_(?:p|player)_?(\d{1,2})")
@@ -30,11 +33,21 @@ THREAD_SLACK = 0.05
 class LogFile:
     """With a `player`, 1 or 2, the file has columns for each, and the other's are left out."""
 
-    def __init__(self, path: pathlib.Path, columns: str | None, player: int | None) -> None:
+    def __init__(
+        self, path: pathlib.Path, columns: str | None, player: int | None, variables: Sequence[Variable]
+    ) -> None:
         given: dict[str, Role] = {control_name(name): role for name, role in parse_roles(columns).items()}
         self._path, self._player, self._given = path, player, given
+        self._title = path.name if player is None else f"{path.name} (player {player})"
         self._columns = sample_columns(path.name, self._table())
-        self._roles = decide(path.name, self._columns, given) if self._columns else {}
+        self._variables = variables if player is None or not variables else _with_sharing(path, variables)
+        self._state_columns = {control_name(each.name) for each in variables}
+        try:
+            self._roles = decide(path.name, self._columns, given, self._state_columns) if self._columns else {}
+        except UserError:
+            # A variable that is misspelt leaves its column in doubt.
+            require_columns(self._title, [each.name for each in self._columns], variables)
+            raise
         self._clock = next((name for name, role in self._roles.items() if role in (*CLOCKS, "frame", "index")), "")
         self._clock_role = self._roles.get(self._clock, "ignore")
         self._unit = round(1 / CLOCKS.get(self._clock_role, 1))
@@ -50,18 +63,21 @@ class LogFile:
 
         named: dict[str, list[str]] = collections.defaultdict(list)
         for name, role in self._roles.items():
-            named[role].append(name)
+            if role != "ignore" or name not in self._state_columns:
+                named[role].append(name)
+        readings = [*(f"{role}: {', '.join(names)}" for role, names in named.items()), reading_of(self._variables)]
         notes = [f"It has no column {name}, which --columns names." for name in self._given if name not in self._roles]
         return Log(
             self._path.name,
             self._rows if order is None else picked,
             notes=lambda: notes,
-            reading="; ".join(f"{role}: {', '.join(names)}" for role, names in named.items()),
+            reading="; ".join(filter(None, readings)),
             counter=self._clock_role if self._clock_role in ("frame", "index") else None,
             has_events=self._has_events,
             start=self._start(),
             clock=self._clock,
             resets=functools.partial(self._resets, order),
+            states=functools.partial(self._states, order),
         )
 
     def pictures(self, camera: str) -> list[tuple[float | None, str, int]]:
@@ -99,6 +115,17 @@ class LogFile:
             for role, one, other in zip(ends.values(), before, after, strict=True)
             if (number(one) if role == "done" else one != other)
         ]
+
+    def _states(self, order: list[int] | None) -> tuple[list[float], Series]:
+        times: list[float] = []
+
+        def timed() -> Numbered:
+            rows = self._table()
+            for at, row in rows if order is None else map(list(rows).__getitem__, order):
+                times.append(self._time(at, row.get(self._clock)) or 0.0)
+                yield at, row
+
+        return times, read_series(self._title, timed(), self._variables)
 
     def _rows(self, *, is_sorted: bool = True) -> Iterator[Row]:
         rows = self._read(is_sorted)
@@ -186,6 +213,15 @@ def _word(column: Column, cell: Cell) -> Values:
 
 
 MEANINGS = {"control": _numbers, "keys": _keys, "bits": _bits, "word": _word}
+
+
+def _with_sharing(path: pathlib.Path, variables: Sequence[Variable]) -> list[Variable]:
+    """Of a log of two players. A variable whose column names neither is shared."""
+    columns = {name for _, row in table_rows(path) for name in row}
+    owned = {control_name(found[2] or found[3]) for found in map(PLAYERS_COLUMN.fullmatch, columns) if found}
+    if both := [each.name for each in variables if control_name(each.name) in owned & columns]:
+        raise UserError(f"{path.name} has {both[0]} both as a player's column and as a shared one. Rename one.")
+    return [dataclasses.replace(each, shared=control_name(each.name) in columns) for each in variables]
 
 
 def _of_player(log: str, rows: Numbered, player: int) -> Numbered:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from worldmodel.core.errors import UserError
 from worldmodel.data.importing.controls import AXIS, MAX_CHOICE, MOVEMENT, POINTER
@@ -55,8 +55,14 @@ class Doubt:
     otherwise: Role = "control"
 
 
-def decide(log: str, columns: Sequence[Column], given: Mapping[str, Role]) -> dict[str, Role]:
-    roles: dict[str, Role] = {each.name: given[each.name] for each in columns if each.name in given}
+def decide(
+    log: str, columns: Sequence[Column], given: Mapping[str, Role], variables: Collection[str]
+) -> dict[str, Role]:
+    """A column among the `variables` is ignored, unless it says where games end or is `given` a role as well."""
+    states = [each for each in columns if each.name in variables]
+    ends = [each.name for each in states if each.is_named("|".join(ENDS.values())) and len(each.cells) > 1]
+    roles: dict[str, Role] = {each.name: "ignore" for each in states if each.name not in ends}
+    roles |= {each.name: given[each.name] for each in columns if each.name in given}
 
     def undecided() -> list[Column]:
         return [each for each in columns if each.name not in roles]
@@ -92,7 +98,8 @@ def decide(log: str, columns: Sequence[Column], given: Mapping[str, Role]) -> di
             doubts[column.name] = found
         else:
             roles[column.name] = found
-    _require_one_mark(log, [each for each in columns if roles.get(each.name, "control") in (*CLOCKS, "control")])
+    numeric = [each for each in columns if roles.get(each.name, "control") in (*CLOCKS, "control")]
+    _require_one_mark(log, [*numeric, *states])
     if doubts:
         causes = " ".join(f"{name:.40} {doubt.cause}." for name, doubt in doubts.items())
         ignored = ",".join(f"{name:.40}=ignore" for name in doubts)
