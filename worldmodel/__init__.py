@@ -19,6 +19,7 @@ _HOMES = {
     "Engine": "engine.engine:Engine",
     "Env": "environments.gym:Env",
     "Episode": "data.store:Episode",
+    "Event": "core.event:Event",
     "Exchange": "core.exchange:Exchange",
     "Family": "core.family:Family",
     "FamilyConfig": "core.family:FamilyConfig",

@@ -2,6 +2,7 @@ from .core.codec import Codec as Codec
 from .core.codec import CodecConfig as CodecConfig
 from .core.codec import LatentShape as LatentShape
 from .core.errors import UserError as UserError
+from .core.event import Event as Event
 from .core.exchange import Exchange as Exchange
 from .core.family import Family as Family
 from .core.family import FamilyConfig as FamilyConfig

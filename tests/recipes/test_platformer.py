@@ -110,7 +110,7 @@ def test_a_recording_marks_each_games_end_and_the_bundled_model_keeps_its_rules(
     ends = [(episode, at) for episode in store for at in np.flatnonzero(episode.extras["ends"])]
     assert len(ends) > 1
     assert all([read(view).is_ending for view in each.frames[at : at + 2, 0]] == [False, True] for each, at in ends)
-    shares = kept(wm.load("platformer"), store, rules, rollouts=8, worlds=8).generated
+    shares = kept(wm.load("platformer"), store, rules, rollouts=8, worlds=8)["rules"]
     assert shares["there is one whole hero"] >= 0.85
     assert min(shares[rule] for rule in ("walks the way the stick points", "jumps when told to")) >= 0.98
 

@@ -29,6 +29,7 @@ from worldmodel.user_code import load_callable
 UNSEEN_SEED_OFFSET = 1000
 # Every clip is held in memory three times over: real, generated, and with other actions.
 MAX_CLIPS = 1024
+ROLLOUTS_A_GAME = 12
 ROWS = {
     "true_actions": "true actions",
     "other_actions": "another clip's actions",
@@ -67,6 +68,9 @@ class Eval(PodPlayback):
     come with the model's game."""
     rollouts: int = 100
     """Of ten seconds each, in which the rules are checked. 0 leaves them out."""
+    games: int | None = None
+    """Of a minute each, in which they are checked too, for each of three players: random keys, one key held, and
+    standing still. By default, one for every twelve rollouts."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -74,6 +78,7 @@ def main(arguments: Sequence[str]) -> None:
     require_whole_number("--clips", options.clips, 2, MAX_CLIPS)
     require_whole_number("--long-play", options.long_play, 0, 10**7)
     require_whole_number("--rollouts", options.rollouts, 0, 10**5)
+    require_whole_number("--games", options.games or 0, 0, 10**4)
     with options.joined("eval") as mesh:
         model = distributed.on_each_host(lambda: Model.open(options.model))
         program = options.program(model, mesh)
@@ -89,9 +94,9 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     rules = given_rules or own_rules(model.trained_on["source"])
     with tempfile.TemporaryDirectory(prefix="worldmodel-") as scratch:
         store = _unseen(options, model, max(options.clips, options.rollouts if rules else 0), scratch)
-        scores = evaluate(
-            engine, model.codec, store, out, options.clips, options.long_play, resnet, rules, options.rollouts, _show
-        )
+        games = options.rollouts // ROLLOUTS_A_GAME if options.games is None else options.games
+        checks = resnet, rules, options.rollouts, games
+        scores = evaluate(engine, model.codec, store, out, options.clips, options.long_play, *checks, _show)
     if options.extrapolate:
         print(f"{scores['extrapolation']['skipped']:.1%} of the frames skipped the world model.")
     for name, sentence in SENTENCES.items():
@@ -101,6 +106,7 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
         print(f"\n{'real':>8}{'model':>8}  Frames that keep each rule, in {options.rollouts:,} rollouts")
         for name, share in scores["rules"].items():
             print(f"{scores['rules_in_real_frames'][name]:8.2%}{share:8.2%}  {name}")
+    _show_events(scores, games)
     if options.long_play:
         print(f"After a minute of rest: {scores['long_play']['rest_psnr']:.1f} dB against the start.")
         print(f"After {options.long_play:,} frames: {scores['long_play']['detail']:.0%} of the game's edge strength.")
@@ -157,3 +163,15 @@ def _show(scores: Scores) -> None:
     print(" " * 22 + "".join(f"  {name:>6}" for name in names))
     for row, title in ROWS.items():
         print(f"{title:<22}" + "".join(f"  {scores[row][name]:{max(6, len(name))}.3f}" for name in names), flush=True)
+
+
+def _show_events(scores: Scores, games: int) -> None:
+    rows = {"real frames": scores.get("events_in_real_frames", {}), "recorded keys": scores.get("events", {})}
+    rows |= {player: each["events"] for player, each in scores.get("games", {}).items()}
+    for event in dict.fromkeys(itertools.chain(*rows.values())):
+        print(f"\n{'due':>8}{'missed':>8}{'no cause':>10}  {event}")
+        for player, counts in ((player, each[event]) for player, each in rows.items() if event in each):
+            print(f"{counts['due']:8,}{counts['missed']:8,}{counts['uncaused']:10,}  {player}")
+    if "games" in scores:
+        clean = ", ".join(f"{each['faultless']:.0%} with {player}" for player, each in scores["games"].items())
+        print(f"\nOf {games} one-minute game(s) each, those with no fault: {clean}.")

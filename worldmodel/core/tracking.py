@@ -22,6 +22,7 @@ FADING = np.array([[1.0], [4.0], [16.0]], np.float32)
 SHORTEST_WAVE, MOST_OCTAVES = 4, 10
 # A count with more values than this is given by its decimal digits, as a HUD would show it.
 MOST_LEVELS = 16
+LINEAR_SCALE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,12 +83,24 @@ class Tracker:
         xp, (values, change, age) = tracked.__array_namespace__(), (tracked[..., row, :] for row in range(3))
         fading = xp.sign(change)[..., None, :] * xp.exp(-age[..., None, :] / FADING)
         speeds = xp.clip(change * (age == 0) / self.seen("usual"), -2, 2) / 2
-        features = [self.of_values(values), fading.reshape(*values.shape[:-1], -1), speeds]
-        # A view moves by the speed along and across its heading, which is a sum of these.
+        positions, low, high = np.flatnonzero(self.are("position")), self.seen("low"), self.seen("high")
+        places = xp.clip((2 * values - low - high) / np.where(high > low, high - low, 1), -1, 1)[..., positions]
+        features = [self.of_values(values), fading.reshape(*values.shape[:-1], -1), speeds, places]
+        # How fast a view moves along and across its heading is a sum of these, and so is where a fixed thing lies in it.
         for angle in np.flatnonzero(self.are("angle"))[:1]:
             heading = values[..., angle, None] * (2 * np.pi / self._periods[angle])
-            features += [speeds[..., np.flatnonzero(self.are("position"))] * wave(heading) for wave in (xp.sin, xp.cos)]
+            turned = [speeds[..., positions], places]
+            features += [each * wave(heading) for each in turned for wave in (xp.sin, xp.cos)]
         return xp.concatenate(features, axis=-1).astype(np.float32)
+
+    @functools.cached_property
+    def simplicity(self) -> Float[np.ndarray, " features"]:
+        """More for a straight line, and less the shorter a wave. Scaled so, a network tries smooth rules first."""
+        (which, rate, _), scales = self._tables[0].T, np.ones(self.feature_count, np.float32)
+        scales[: len(rate)] = [rate[which == each].min() for each in which] / rate
+        first, count = len(self.owners) + (len(FADING) + 1) * len(self), int(self.are("position").sum())
+        scales[first : first + count] = scales[first + 3 * count :] = LINEAR_SCALE
+        return scales
 
     @functools.cached_property
     def feature_count(self) -> int:

@@ -16,6 +16,7 @@ def replay(
     actions: Float32[np.ndarray, "clips time-1 players controls"],
     watch: Callable[[State], Any] = lambda state: None,
     variables: Mapping[str, np.ndarray] | None = None,
+    seed: int = 0,
 ) -> UInt8[np.ndarray, "clips time-given+1 players height width 3"]:
     """The last frame of `context`, then a generated frame for each action after it. `watch` sees each state.
 
@@ -25,7 +26,7 @@ def replay(
     known = {name: np.atleast_3d(each)[:, : given + 1] for name, each in (variables or {}).items()}
     for each in (each for each in engine.spec.variable_details if each.name in known and each.kind != "angle"):
         known[each.name] = known[each.name].clip(each.measured.low, each.measured.high)
-    state, frames = engine.reset(context, actions[:, :given], known), [context[:, -1]]
+    state, frames = engine.reset(context, actions[:, :given], known, seed=seed), [context[:, -1]]
     for time in range(given, actions.shape[1]):
         state, frame = engine.step(state, actions[:, time])
         frames.append(np.asarray(frame))

@@ -15,9 +15,10 @@ from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.replay import replay
 from worldmodel.evaluation.action_prediction import hit_rates
+from worldmodel.evaluation.judging import Rules
 from worldmodel.evaluation.measures import consistency, diversity, persistency
 from worldmodel.evaluation.round_trip import round_trip
-from worldmodel.evaluation.rules import Rules, kept
+from worldmodel.evaluation.rules import kept, whole_games
 from worldmodel.evaluation.scores import SPAN, Video, by_view, edge_strength, psnr, score
 from worldmodel.evaluation.things import has_still_camera, score_things
 from worldmodel.evaluation.verdict import verdict
@@ -47,6 +48,7 @@ def evaluate(
     resnet: ResNet | None = None,
     rules: Rules | None = None,
     rollouts: int = 0,
+    games: int = 0,
     on_table: Callable[[Scores], None] = lambda scores: None,
 ) -> Scores:
     """Writes the report into `out`, and returns its scores. `on_table` gets the first of them, before the slow ones."""
@@ -83,7 +85,9 @@ def evaluate(
         scores["diversity"] = diversity(engine, given, actions, WORLDS)
     scores["persistency"] = persistency(engine, given, WORLDS)
     if rules and rollouts:
-        scores["rules_in_real_frames"], scores["rules"] = kept(engine, store, rules, rollouts, WORLDS)
+        scores |= kept(engine, store, rules, rollouts, WORLDS)
+    if rules and games:
+        scores["games"] = whole_games(engine, rules, games, WORLDS)
 
     say("Writing the report …")
     out.mkdir(parents=True, exist_ok=True)

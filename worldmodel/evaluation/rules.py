@@ -1,37 +1,26 @@
-"""How often a game's rules hold in a model's frames, and in the real ones, which checks the rules themselves."""
+"""How well a model keeps a game's rules: in rollouts, beside the real frames that check the rules, and in whole games."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from worldmodel.core.errors import UserError
 from worldmodel.data.clips import Clips
 from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.replay import replay
+from worldmodel.evaluation.judging import CLEAN_ROLLOUTS, Rules, event_counts, judged, require_same_names, shares
+from worldmodel.evaluation.players import PLAYERS
 from worldmodel.progress import progress_bar
-from worldmodel.user_code import blaming
 
-# Takes a clip's frames and actions, as an episode has them. Gives, for each rule, whether it holds in each frame.
-Rules = Callable[[np.ndarray, np.ndarray], Mapping[str, ArrayLike]]
-
-SECONDS = 10
+SECONDS, GAME_SECONDS = 10, 60
 # Real frames before the generated ones. They are not judged, and tell a rule what was already under way.
 LEAD_IN = 20
-EVERY_RULE, CLEAN_ROLLOUTS = "every rule", "wholly clean rollouts"
-WAY_OUT = "It takes frames and actions, and returns a dict that gives each rule's name a bool for every frame."
+# Of the whole games that are played side by side.
+MOST_BYTES = 2**29
 
 
-class Kept(NamedTuple):
-    """Shares, from 0 to 1."""
-
-    real: dict[str, float]
-    generated: dict[str, float]
-
-
-def kept(engine: Engine, store: Episodes, rules: Rules, rollouts: int, worlds: int) -> Kept:
+def kept(engine: Engine, store: Episodes, rules: Rules, rollouts: int, worlds: int) -> dict[str, dict[str, Any]]:
     """Each rollout plays the recorded actions for `SECONDS`, or for as long as the store's episodes allow."""
     length = min(LEAD_IN + round(SECONDS * store.spec.fps), max(store.reader.lengths))
     names = [name for name in engine.spec.variables if name in store.spec.variables]
@@ -43,27 +32,33 @@ def kept(engine: Engine, store: Episodes, rules: Rules, rollouts: int, worlds: i
             frames, actions = known.pop("frames"), known.pop("actions")
             played = replay(engine, frames[:, :lead_in], actions, variables=known)
             for truth, moves, dreamt in zip(frames, actions, played, strict=True):
-                real.append(_judged(rules, truth, moves, lead_in))
-                generated.append(_judged(rules, np.concatenate([truth[:lead_in], dreamt[1:]]), moves, lead_in))
+                real.append(judged(rules, truth, moves, lead_in))
+                generated.append(judged(rules, np.concatenate([truth[:lead_in], dreamt[1:]]), moves, lead_in))
             report(len(real), "")
-    if len({tuple(each) for each in real + generated}) > 1:
-        raise UserError(f"The rules' names differ from clip to clip. {WAY_OUT}")
-    return Kept(_shares(real), _shares(generated))
+    require_same_names(real + generated)
+    return {
+        "rules_in_real_frames": shares(real),
+        "rules": shares(generated),
+        "events_in_real_frames": event_counts(real),
+        "events": event_counts(generated),
+    }
 
 
-def _judged(rules: Rules, frames: np.ndarray, actions: np.ndarray, lead_in: int) -> dict[str, np.ndarray]:
-    with blaming("Checking the rules", WAY_OUT):
-        held = {str(name): np.asarray(each) for name, each in rules(frames, actions).items()}
-    if not held:
-        raise UserError(f"The function of --rules named no rule. {WAY_OUT}")
-    for name, each in held.items():
-        if each.dtype != bool or each.shape not in ((len(frames),), (len(actions),)):
-            raise UserError(f"For {len(frames)} frames, {name!r} gave {each.dtype} {list(each.shape)}. {WAY_OUT}")
-    # From the end, since a rule about changes has no entry for the first frame.
-    return {name: each[lead_in - len(frames) :] for name, each in held.items()}
-
-
-def _shares(clips: list[dict[str, np.ndarray]]) -> dict[str, float]:
-    held = np.array([list(clip.values()) for clip in clips])
-    each = dict(zip(clips[0], held.mean(axis=(0, 2)).tolist(), strict=True))
-    return each | {EVERY_RULE: float(held.all(axis=1).mean()), CLEAN_ROLLOUTS: float(held.all(axis=(1, 2)).mean())}
+def whole_games(engine: Engine, rules: Rules, games: int, worlds: int) -> dict[str, dict[str, Any]]:
+    """So many by each of the players, from the stored starts."""
+    spec, moves = engine.spec, round(GAME_SECONDS * engine.spec.fps)
+    worlds = max(1, min(worlds, MOST_BYTES // (moves * math.prod(spec.frame_shape))))
+    every, found = [(name, game) for name in PLAYERS for game in range(games)], {name: [] for name in PLAYERS}
+    with progress_bar("whole games", len(every)) as report:
+        for first in range(0, len(every), worlds):
+            some = every[first : first + worlds]
+            actions = np.stack([PLAYERS[name](spec, moves, game) for name, game in some])
+            starts = engine.starts[[game % len(engine.starts) for _, game in some], None]
+            for (name, _), frames, its in zip(some, replay(engine, starts, actions, seed=first), actions, strict=True):
+                found[name].append(judged(rules, frames, its, lead_in=1))
+            report(first + len(some), "")
+    require_same_names([clip for clips in found.values() for clip in clips])
+    return {
+        name: {"faultless": (each := shares(clips)).pop(CLEAN_ROLLOUTS), "rules": each, "events": event_counts(clips)}
+        for name, clips in found.items()
+    }

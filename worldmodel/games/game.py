@@ -44,6 +44,11 @@ class Game:
     """The most frames that a bot plays before the game starts again."""
 
     @classmethod
+    def rules_of(cls, level: str | None) -> Any:
+        """For a game whose levels have different rules."""
+        return cls.rules
+
+    @classmethod
     @contextlib.contextmanager
     def launch(cls, level: str | None) -> Iterator["Game"]:
         yield cls()

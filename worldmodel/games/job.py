@@ -92,7 +92,8 @@ def migrated(source: Mapping[str, Any]) -> dict[str, Any]:
 
 def own_rules(source: Mapping[str, Any]) -> Any:
     """The rules that come with a recording's game, if any do."""
-    return getattr(registry.get("game", migrated(source).get("game")), "rules", None)
+    game = registry.get("game", migrated(source).get("game"))
+    return game and game.rules_of(source.get("level"))
 
 
 def _require_recordable(width: int, height: int) -> None:

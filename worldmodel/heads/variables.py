@@ -27,17 +27,21 @@ from worldmodel.layers.conditioning import feature_count, from_rest
 from worldmodel.layers.dense import Dense
 
 # With the picture, most of a step's time goes into reading it, so clips are short.
-CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 18, 6
+CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 10, 4
 EVENT_SHARE = 0.3
 # The log odds that a variable stays as it is, before any training.
 FIRST_STAY = 3.0
 # Half of the samples have a gliding value, and its last change, off by about so many usual changes. The network then
 # learns to leave a wall that its own errors have led into.
-OFF_VALUE, OFF_CHANGE = 0.15, 0.03
+OFF_VALUE, OFF_CHANGE = 0.1, 0.02
 # Errors above this many usual changes count linearly.
 SMALL_ERROR = 0.01
 # Waves in a variable's age, which time a pause to the frame.
 CLOCKS = np.pi / 2.0 ** np.arange(1, 6, dtype=np.float32)[:, None]
+# By trunk: the weight of a group lasso on its inputs, and the kinds that it moves. With every input, it would learn a
+# rare event's examples by heart.
+SPARSITY = {"events": 1e-3, "motion": 3e-4}
+TRUNKS = {"events": ("count", "flag"), "motion": ("position", "angle")}
 STAY = 0
 
 
@@ -51,8 +55,8 @@ class VariablesConfig(HeadConfig):
     for_variables: ClassVar = True
 
     layers: int = 3
-    width: int = 128
-    picture_width: int = 32
+    width: int = 64
+    picture_width: int = 16
     """Of what it reads of the latents. If the variables and the actions settle everything, 0 learns far sooner."""
     min_p: float = 0.2
     """A change is left to chance only if it is at least this share as likely as the likeliest. With 1, none is."""
@@ -111,19 +115,42 @@ class Moves(NamedTuple):
         return cls(table[..., 0] > 0, table[..., 1], table[..., 2], table[..., 3] > 0)
 
 
+class Trunk(nnx.Module):
+    """A gated MLP, since products make a speed from a heading and a key."""
+
+    def __init__(self, config: VariablesConfig, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        width = config.width
+        # Not a matrix for Muon, which would keep every input in use.
+        self.enter = nnx.Param(jax.random.normal(rngs.params(), (inputs, width)) / inputs**0.5)
+        self.offset = nnx.Param(jnp.zeros(width))
+        self.gated = nnx.List(Dense(width, 2 * width, rngs) for _ in range(config.layers))
+        self.mixed = nnx.List(Dense(width, width, rngs, gain=0.5) for _ in range(config.layers))
+        self.leave = Dense(width, outputs, rngs, gain=0.1)
+
+    def __call__(self, features: Array) -> Array:
+        stream = features @ self.enter[...] + self.offset[...]
+        for gated, mixed in zip(self.gated, self.mixed, strict=True):
+            gate, value = jnp.split(gated(stream), 2, axis=-1)
+            stream += mixed(jnp.tanh(gate) * value)
+        return self.leave(stream)
+
+    def inputs_in_use(self) -> Array:
+        return jnp.sqrt(jnp.square(self.enter[...]).sum(axis=1) + 1e-8).sum()
+
+
 class VariableModel(nnx.Module):
     """One network serves every player, and is given that player's part of everything first."""
 
     def __init__(self, config: VariablesConfig, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
-        self.config, self.spec, self.tracker, width = config, spec, Tracker(spec.variable_details), config.width
+        self.config, self.spec, self.tracker = config, spec, Tracker(spec.variable_details)
         own = self.tracker.feature_count + 2 * (len(CLOCKS) * len(self.tracker) + feature_count(spec))
         if config.picture_width:
             self.glance = TransitionEncoder(latent, config.picture_width, rngs)
-        self.enter = Dense(spec.players * (own + config.picture_width + 1), width, rngs)
-        self.gated = nnx.List(Dense(width, 2 * (3 * width // 2), rngs) for _ in range(config.layers))
-        self.mixed = nnx.List(Dense(3 * width // 2, width, rngs, gain=0.5) for _ in range(config.layers))
-        self.choose = Dense(width, int(Moves.of(self.tracker).exists.sum()), rngs, gain=0.1)
-        self.glide = Dense(width, len(self.tracker), rngs, gain=0.1)
+        inputs = spec.players * (own + config.picture_width + 1)
+        outputs = int(Moves.of(self.tracker).exists.sum()) + len(self.tracker)
+        # Events are rare, and would be learnt by heart through all that a position needs to know.
+        kinds = {name: self.tracker.are(*its).any() for name, its in TRUNKS.items()}
+        self.trunks = nnx.Dict({name: Trunk(config, inputs, outputs, rngs) for name in TRUNKS if kinds[name]})
 
     def __call__(self, tracked: Tracked, action: Action, recent: Transition, keys: PRNGKeyArray) -> Tracked:
         """After `action`."""
@@ -145,15 +172,14 @@ class VariableModel(nnx.Module):
         """The logits of each variable's options, and how far it would glide."""
         tracker, options, (worlds, players) = self.tracker, Moves.of(self.tracker), action.shape[:2]
         phases = (tracked[..., AGE, None, :] * CLOCKS).reshape(worlds, players, -1)
-        parts = [tracker.features(tracked), jnp.sin(phases) / 2, jnp.cos(phases) / 2]
+        parts = [tracker.features(tracked) * tracker.simplicity, jnp.sin(phases) / 2, jnp.cos(phases) / 2]
         parts += [from_rest(self.spec, each) for each in (action, recent.action)]
         parts += [self.glance(recent)] if self.config.picture_width else []
         own = jnp.concatenate([*parts, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
-        stream = self.enter(jnp.concatenate([jnp.roll(own, -turn, axis=1) for turn in range(players)], axis=-1))
-        for gated, mixed in zip(self.gated, self.mixed, strict=True):
-            # Products make a speed from a heading and a key.
-            gate, value = jnp.split(gated(stream), 2, axis=-1)
-            stream += mixed(jnp.tanh(gate) * value)
+        everyone = jnp.concatenate([jnp.roll(own, -turn, axis=1) for turn in range(players)], axis=-1)
+        # Each variable's logits in turn, and then all their glides.
+        owners = np.concatenate([np.nonzero(options.exists)[0], np.arange(len(tracker))])
+        outputs = sum(trunk(everyone) * tracker.are(*TRUNKS[name])[owners] for name, trunk in self.trunks.items())
 
         def agreed(each: Array) -> Array:
             is_shared = np.array([variable.shared for variable in tracker.variables])
@@ -161,13 +187,15 @@ class VariableModel(nnx.Module):
 
         places = np.cumsum(options.exists).reshape(options.exists.shape) - 1
         is_stay = np.arange(len(options.exists[0])) == STAY
-        logits = 4 * self.choose(stream)[..., places] + FIRST_STAY * is_stay
+        logits = 4 * outputs[..., places] + FIRST_STAY * is_stay
         # A step past the end of the range is none that the recordings show.
         results = options.kept * tracked[..., VALUE, :, None] + options.amounts
         is_inside = (tracker.seen("low")[:, None] <= results) & (results <= tracker.seen("high")[:, None])
         is_free = (tracker.are("angle") | (tracker.seen("glides") > 0))[:, None]
         is_allowed = options.exists & (is_inside | is_free | is_stay)
-        return jnp.where(is_allowed, agreed(logits), -1e9), agreed(self.glide(stream)) * tracker.seen("usual")
+        return jnp.where(is_allowed, agreed(logits), -1e9), agreed(outputs[..., -len(tracker) :]) * tracker.seen(
+            "usual"
+        )
 
     def loss(self, clips: Tracked, actions: Array, latents: Array | None, keys: PRNGKeyArray) -> Metrics:
         """A change that is none of a variable's options teaches nothing."""
@@ -200,8 +228,9 @@ class VariableModel(nnx.Module):
         error = (glides - tracker.between(given[..., VALUE, :], after)) / usual
         gliding = (has_glided * (jnp.sqrt(error**2 + SMALL_ERROR**2) - SMALL_ERROR)).sum(axis=-1).mean()
         is_hit = jnp.take_along_axis(is_right, logits.argmax(axis=-1, keepdims=True), axis=-1)
+        lasso = sum(SPARSITY[name] * trunk.inputs_in_use() for name, trunk in self.trunks.items())
         return {
-            "loss": choosing + gliding,
+            "loss": choosing + gliding + lasso,
             "choosing": choosing,
             "gliding": gliding,
             "missed": (~is_hit).sum(-2).mean(),

@@ -101,9 +101,7 @@ class Preset:
     """The schedules whose rates have been lowered for that model. A run's recipe.toml lists them, so that they are
     lowered only once."""
     variables: VariablesConfig = dataclasses.field(default_factory=VariablesConfig, kw_only=True)
-    variables_training: Schedule = dataclasses.field(
-        default=Schedule(3000, 32, 5e-3, 0.01, save_every=2000), kw_only=True
-    )
+    variables_training: Schedule = dataclasses.field(default=Schedule(4000, 64, 3e-3, save_every=2000), kw_only=True)
     """With 0 steps, the store's variables are ignored."""
     reader: VariableReaderConfig = dataclasses.field(default_factory=VariableReaderConfig, kw_only=True)
     reader_training: Schedule = dataclasses.field(default=Schedule(1000, 32, 5e-3, save_every=2000), kw_only=True)

@@ -9,7 +9,7 @@ import vizdoom
 from worldmodel.recipes.doom import courtyard
 from worldmodel.recipes.doom.spec import BARRELS, SHELLS
 
-BARREL_RADIUS, EDITOR_NUMBER = 26, 15000
+BARREL_RADIUS, EDITOR_NUMBER = 34, 15000
 
 # A barrel is yellow, like nothing else in the room. It is taller than it looks, so that a shot in mid-jump hits it too,
 # and nobody lands on it. It goes at once, and leaves a blast that hurts nobody. The gun has the courtyard's cycle, with
@@ -19,7 +19,7 @@ ACTOR Keg {EDITOR_NUMBER} {{
   Health 1
   Radius {BARREL_RADIUS}
   Height 200
-  Scale 2.6
+  Scale 3.2
   Translation "0:255=%[0.55,0.35,0.0]:[2.0,2.0,0.0]"
   +SOLID +SHOOTABLE +NOBLOOD +DONTTHRUST
   States {{
@@ -32,7 +32,7 @@ ACTOR Keg {EDITOR_NUMBER} {{
   }}
 }}
 ACTOR Blast {{
-  Scale 2.6
+  Scale 3.2
   +NOBLOCKMAP +NOGRAVITY
   States {{
   Spawn:

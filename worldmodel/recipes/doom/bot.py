@@ -30,7 +30,7 @@ TRIGGER_RELEASE_CHANCE = 0.3
 # In the units of ViZDoom's depth buffer, where 1 is about 14 map units.
 TOO_CLOSE = 9
 # In each frame: that a marksman takes aim, at most, that it holds a key or none for long, and that it begins to jump.
-AIM_CHANCE, STUBBORN_CHANCE, JUMP_CHANCE = 0.03, 0.003, 0.012
+AIM_CHANCE, STUBBORN_CHANCE, JUMP_CHANCE = 0.04, 0.003, 0.008
 # In degrees. Its aim is off by about so much, so that the recordings have near misses.
 AIM_ERROR, HALF_A_TURN = 6, 3
 

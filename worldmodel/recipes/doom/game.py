@@ -15,6 +15,7 @@ from worldmodel.games.game import Game, Step
 from worldmodel.recipes.doom import barrels, courtyard, hud
 from worldmodel.recipes.doom.bot import Bot, Marksman
 from worldmodel.recipes.doom.cleanup import note_copies, watched_folder
+from worldmodel.recipes.doom.rules import rules
 from worldmodel.recipes.doom.spec import BARRELS_SPEC, SPEC, TICS_PER_FRAME
 
 DEGREES_PER_TIC = 3
@@ -44,6 +45,10 @@ class Doom(Game):
 
     longest_run = 256
     default_level, has_levels = DEFAULT_LEVEL, True
+
+    @classmethod
+    def rules_of(cls, level: str | None) -> Any:
+        return rules if level == "barrels" else None
 
     @classmethod
     @contextlib.contextmanager

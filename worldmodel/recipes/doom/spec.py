@@ -14,8 +14,8 @@ SPEC = Spec(
     controls=("forward", "back", "left", "right", "strafe_left", "strafe_right", "fire"),
 )
 
-# The level `barrels`, and where each stands.
-BARRELS = {"barrel_1": (-110, 190), "barrel_2": (200, -110), "barrel_3": (-30, -225), "barrel_4": (70, 235)}
+# The level `barrels`, and where each stands: in every second corner, out of the way.
+BARRELS = {"barrel_1": (120, 290), "barrel_2": (-290, 120), "barrel_3": (-120, -290), "barrel_4": (290, -120)}
 SHELLS = 15
 BARRELS_SPEC = Spec(
     SPEC.height,
