@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 import toy
+import turret
 
 import worldmodel as wm
 from worldmodel.cli import main
@@ -150,6 +151,14 @@ def test_pytorch_makes_the_same_frame(dit):
         state, _ = engine.step(state, 0)
     theirs = Resumed(Peer(model, program), state, compiled=False)(action)
     assert np.abs(toy.play(engine, state, [action])[:, 0] - theirs).max() <= 1
+
+
+@needs_pytorch
+@pytest.mark.slow
+def test_pytorch_draws_from_the_same_variables(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.compile", lambda function, **_: function)
+    model = turret.model(turret.store(tmp_path, episodes=2))
+    assert Benchmark(model, toy.program(model), 1, made_up_script(model.config.spec)).beside_pytorch()["error"] < 1e-3
 
 
 @needs_pytorch

@@ -86,7 +86,7 @@ class Tracker:
         positions, low, high = np.flatnonzero(self.are("position")), self.seen("low"), self.seen("high")
         places = xp.clip((2 * values - low - high) / np.where(high > low, high - low, 1), -1, 1)[..., positions]
         features = [self.of_values(values), fading.reshape(*values.shape[:-1], -1), speeds, places]
-        # How fast a view moves along and across its heading is a sum of these, and so is where a fixed thing lies in it.
+        # A view's speed along and across its heading is a sum of these, and so is where a fixed thing lies in it.
         for angle in np.flatnonzero(self.are("angle"))[:1]:
             heading = values[..., angle, None] * (2 * np.pi / self._periods[angle])
             turned = [speeds[..., positions], places]

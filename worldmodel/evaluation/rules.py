@@ -1,4 +1,4 @@
-"""How well a model keeps a game's rules: in rollouts, beside the real frames that check the rules, and in whole games."""
+"""How well a model keeps a game's rules: in rollouts, beside real frames that check the rules, and in whole games."""
 
 import math
 from typing import Any

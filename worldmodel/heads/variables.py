@@ -25,6 +25,7 @@ from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS, VARIAB
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.layers.conditioning import feature_count, from_rest
 from worldmodel.layers.dense import Dense
+from worldmodel.layers.straight_through import straight_through
 
 # With the picture, most of a step's time goes into reading it, so clips are short.
 CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 10, 4
@@ -160,8 +161,10 @@ class VariableModel(nnx.Module):
         # One draw for the whole world, so that what happens together in the recordings happens together here.
         draws = jax.vmap(jax.random.uniform)(keys)[:, None, None, None]
         chosen = jnp.argmax(totals > draws * totals[..., -1:], axis=-1, keepdims=True)
-        values = jnp.take_along_axis(self._results(tracked[..., VALUE, :], glides), chosen, axis=-1)[..., 0]
-        return self.tracker.then(tracked, self.tracker.within_range(values))
+        results = self._results(tracked[..., VALUE, :], glides)
+        values = self.tracker.within_range(jnp.take_along_axis(results, chosen, axis=-1)[..., 0])
+        # A choice has no gradient for the action, so a search that starts at rest could never leave it.
+        return self.tracker.then(tracked, straight_through(values, jnp.sum(jax.nn.softmax(logits) * results, axis=-1)))
 
     def _results(self, values: Values, glides: Values) -> Float[Array, "worlds players variables options"]:
         options, furthest = Moves.of(self.tracker), FURTHEST_GLIDE * self.tracker.seen("usual")

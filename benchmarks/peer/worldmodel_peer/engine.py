@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from parallel.sequence import Seq
 from worldmodel.codecs.autoencoder import Autoencoder
 from worldmodel.core.errors import UserError
+from worldmodel.core.sampler import Steering
 from worldmodel.engine.model import Model
 from worldmodel.engine.program import Program
 from worldmodel.engine.state import State, next_keys
@@ -28,6 +30,7 @@ class Peer:
             raise UserError(
                 "The PyTorch peer is written for the DiT and its autoencoder, with no prompts. Leave --peer out."
             )
+        self.sampler = model.config.sampler(jax.device_put(model.parts), Seq())
         self.spec, self.device = dit.spec, "cpu" if program.mesh.platform == "cpu" else "cuda"
         if self.device == "cuda" and not torch.cuda.is_available():
             raise UserError("PyTorch can't use this accelerator. Leave --peer out, or add --devices 1 for the CPU.")
@@ -53,7 +56,8 @@ class Peer:
 class Resumed:
     """A function from each action to its frames. The first has JAX's noise, so that the two can be compared.
 
-    The worlds of `state` must have begun together, and played until their caches are full.
+    The worlds of `state` must have begun together, and played until their caches are full. Any variables are moved on
+    for the first frame alone, by JAX, so PyTorch has a little less to do than the step.
     """
 
     def __init__(self, peer: Peer, state: State, compiled: bool) -> None:
@@ -62,7 +66,8 @@ class Resumed:
         self._last_action = as_tensor(from_rest(peer.spec, np.asarray(rows.dynamics.previous_action)), peer.device)
         self._frame = torch.tensor(np.asarray(rows.dynamics.frame[:1], np.int64), device=peer.device)
         self._first_noise = [as_tensor(noise_like(next_keys(rows.keys)[0], rows.dynamics.previous), peer.device)]
-        self._start = self._previous
+        self._start, self._before = self._previous, jax.tree.map(np.array, (rows.variables, rows.recent, rows.keys))
+        self._features: np.ndarray | None = None
         parts: Any = peer.network.__call__, peer.finish
         self._pass, self._finish = (
             (torch.compile(part, fullgraph=True, dynamic=False) for part in parts) if compiled else parts
@@ -76,9 +81,18 @@ class Resumed:
             for pair in rows.dynamics.cache.layers
         ]
 
+    def _conditions(self, action: np.ndarray) -> np.ndarray:
+        if self._features is None:
+            (variables, recent, keys), sampler = jax.device_put(self._before), self._peer.sampler
+            steering = sampler.steered(Steering(action, variables=variables), action, recent, next_keys(keys)[0])
+            self._features = np.asarray(sampler.channels.conditions(action, None, steering.variables))[
+                ..., action.shape[-1] :
+            ]
+        return np.concatenate([action, self._features], axis=-1)
+
     @torch.no_grad()
     def __call__(self, action: np.ndarray) -> np.ndarray:
-        peer, newest = self._peer, as_tensor(from_rest(self._peer.spec, action), self._peer.device)
+        peer, newest = self._peer, as_tensor(from_rest(self._peer.spec, self._conditions(action)), self._peer.device)
         noisy = peer.network.split(self._first_noise.pop() if self._first_noise else torch.randn_like(self._previous))
         given: Any = self._previous, torch.stack([self._last_action, newest], dim=1), self._frame, self._rings
         clean, stillness = self._pass(noisy, peer.signals[0], *given)
