@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import worldmodel as wm
 from worldmodel.core.tracking import OLDEST, Tracker
 from worldmodel.core.variables import Seen, parse_variables
-from worldmodel.data.variables import measured
+from worldmodel.data.variables import FURTHEST_GLIDE, measured
 from worldmodel.training.edits import display
 
 
@@ -93,6 +93,18 @@ def test_a_position_glides_unless_it_keeps_to_a_grid():
     assert seen(walk, "position").steps == (-4, 4) and not seen(walk, "position").glides
     respawning = seen(np.tile(np.arange(0.5, 30, 0.7), 3), "position")
     assert respawning.glides and respawning.landings == (0.5,)
+
+
+def test_a_position_that_trembles_at_rest_can_still_move_as_fast_as_it_did():
+    rng = np.random.default_rng(0)
+    found = seen(np.cumsum(rng.normal(0, 1e-3, 2000) + 0.5 * (rng.random(2000) < 0.2)), "position")
+    assert 0.5 < FURTHEST_GLIDE * found.usual < 0.6
+
+
+def test_what_another_model_saw_is_kept_only_if_it_allows_the_recordings():
+    old = Seen(0, 100, 10, steps=(10, 50), landings=(0,))
+    assert seen([0, 10, 60, 0], seen=old) is old
+    assert seen([0, 10, 14, 0], seen=old).steps == (-14, 4, 10) and seen([0, 50, 100, 110], seen=old).high == 110
 
 
 def test_an_angle_goes_the_shorter_way_round_and_radians_are_noticed():

@@ -3,8 +3,10 @@ import numpy as np
 import pytest
 import toy
 import turret
+from PIL import Image
 
 import worldmodel as wm
+from worldmodel.engine.editing import Context
 from worldmodel.engine.speculation import Speculator, as_arrays
 
 ACTIONS = turret.episode(7, 13, players=2).actions
@@ -92,15 +94,18 @@ def test_a_timeline_rewinds_and_branches_them_and_a_paste_keeps_them(engine):
         seen.append(world.variables)
     for back in (0, 5, 8, 10):
         np.testing.assert_equal(world.branch(back).variables, seen[-1 - back])
+    with_speeds = np.array(world._state.rows.variables)
     world.paste(np.zeros((4, 4, 3), np.uint8), 5, 5)
-    np.testing.assert_equal(world.variables, seen[-1])
+    assert (world._state.rows.variables == with_speeds).all()
 
 
 def test_a_snapshot_and_a_saved_model_carry_them(engine, model, tmp_path):
     speculator = Speculator(engine, 0)
     start = speculator.start(0)
     moment = start._replace(state=engine.set_variables(engine.fork(start.state), shots=[1, 2]))
-    assert speculator.variables(speculator.put_back(as_arrays(moment), start))["shots"].tolist() == [1, 2]
+    assert engine.variables(speculator.put_back(as_arrays(moment), start).state)["shots"].tolist() == [[1, 2]]
+    pasted = Context.of([engine.starts[0]], [], engine.spec, 3).pasted(Image.new("RGBA", (2, 2)), 1, 1, None, 0)
+    assert engine.variables(speculator.start(0, pasted, moment).state)["shots"].tolist() == [[1, 2]]
     model.save(tmp_path)
     opened = type(model).open(tmp_path)
     assert opened.config == model.config and (opened.start_values == model.start_values).all()

@@ -11,6 +11,8 @@ import worldmodel as wm
 from worldmodel.games.job import Job
 from worldmodel.games.recording import record_job
 from worldmodel.play import feedback, marks
+from worldmodel.play.room import Sent
+from worldmodel.play.world import as_jpeg
 from worldmodel.recipes import race
 
 
@@ -64,6 +66,13 @@ async def test_a_full_or_foreign_folder_is_left_as_it_is_and_play_goes_on(tmp_pa
             await player.comes_to_see("brake", "")
         assert cause in capsys.readouterr().err
         assert len(wm.open_episodes(tmp_path / name)) == answers.count(204)
+
+
+def test_a_game_with_variables_can_be_marked(tmp_path):
+    spec = echo.SPEC.with_variables(["lives"])
+    sent = Sent(None, as_jpeg(np.zeros(spec.frame_shape, np.uint8)), np.tile(spec.action(), (spec.players, 1)))
+    marks.keep_mark(epath.Path(tmp_path, "marks"), spec, [sent] * 3, "")
+    assert wm.open_episodes(tmp_path / "marks").reader.lengths == [3]
 
 
 def test_every_marks_controls_are_replayed_whole_in_the_real_game(tmp_path):

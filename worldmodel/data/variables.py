@@ -47,7 +47,7 @@ def require_values(extras: Mapping[str, np.ndarray], variable: Variable, frames:
 
 
 def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tuple[Variable, ...]:
-    """Each with what was `seen` of it."""
+    """Each with what was `seen` of it. One that has that already keeps it, if it allows all that is recorded."""
     pieces = [values_in(reader.read(*each), variables, players) for each in even_pieces(reader, MAX_MEASURED_STEPS, 1)]
     before, after = (np.concatenate([each[part] for each in pieces]) for part in (np.s_[:-1], np.s_[1:]))
     columns = (each.reshape(-1, len(variables)).T for each in (before, after))
@@ -58,6 +58,8 @@ def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tup
 
 def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:
     low, high = float(min(before.min(), after.min())), float(max(before.max(), after.max()))
+    if variable.seen and _allows(variable, before, after):
+        return variable.seen
     is_exact = not (before % 1).any() and not (after % 1).any()
     if variable.kind == "angle":
         _require_period(variable, high - low, is_exact)
@@ -73,7 +75,21 @@ def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:
             return Seen(low, high, usual, steps, landings)
     places, counts = np.unique(after[np.abs(changes) > FURTHEST_GLIDE * usual], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: min(MOST_LANDINGS, np.count_nonzero(counts > 1))]
-    return Seen(low, high, usual, (), tuple(places[commonest].tolist()), glides=True)
+    landings = places[commonest]
+    # A body that trembles at rest, or now and then dashes, must still be able to move as fast as it does.
+    fastest = np.quantile(np.abs(changes) * ~np.isin(after, landings), 0.995) if len(changes) else 0
+    return Seen(
+        low, high, max(usual, 1.01 * float(fastest) / FURTHEST_GLIDE), (), tuple(landings.tolist()), glides=True
+    )
+
+
+def _allows(variable: Variable, before: np.ndarray, after: np.ndarray) -> bool:
+    seen, changes = variable.measured, Tracker((variable,)).between(before[:, None], after[:, None])[:, 0]
+    # A position's ends are only as far as a player happened to go.
+    margin = np.inf if variable.kind == "angle" else seen.usual * seen.glides
+    is_inside = all(seen.low - margin <= each.min() and each.max() <= seen.high + margin for each in (before, after))
+    is_move = np.abs(changes) <= FURTHEST_GLIDE * seen.usual if seen.glides else np.isin(changes, (0, *seen.steps))
+    return is_inside and bool(np.mean(is_move | np.isin(after, seen.landings)) >= (0.995 if seen.glides else 1))
 
 
 def _require_period(variable: Variable, span: float, is_exact: bool) -> None:

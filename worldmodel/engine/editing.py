@@ -31,8 +31,8 @@ class Context(NamedTuple):
 
     frames: UInt8[np.ndarray, "1 time players height width 3"]
     actions: Float32[np.ndarray, "1 time-1 players controls"]
-    variables: dict[str, np.ndarray] | None = None
-    """Without them, they are guessed from the frames."""
+    is_same_world: bool = False
+    """Whether it keeps its variables. Otherwise they are guessed from the frames."""
 
     @classmethod
     def of(cls, frames: Sequence[Views], actions: Sequence[np.ndarray], spec: Spec, length: int) -> "Context":
@@ -57,7 +57,7 @@ class Context(NamedTuple):
         colours, cover = np.split(np.asarray(layer), [3], axis=-1)
         frames = self.frames.copy()
         frames[:, :, player] = np.round(frames[:, :, player] * (1 - cover / 255) + colours * (cover / 255))
-        return self._replace(frames=frames)
+        return self._replace(frames=frames, is_same_world=True)
 
 
 def read_picture(picture: Picture) -> Image.Image:

@@ -58,11 +58,15 @@ class Speculator:
         self._weights = jax.device_put(weights, host_device())
         self._rank = jax.jit(lambda weights, actions: structure.unflatten(weights).ranked(actions))
 
-    def start(self, seed: int, context: Context | tuple[()] = ()) -> Moment:
+    def start(self, seed: int, context: Context | tuple[()] = (), before: Moment | None = None) -> Moment:
+        """`before` is the world that `context` was taken from."""
         predictor = self._engine.action_predictor
         history = np.tile(self.rest, (predictor.config.history if predictor else 1, 1))
-        given: Any = (context.frames, clipped(self._engine.spec, context.actions), context.variables) if context else ()
-        return Moment(self._engine.reset(*given, worlds=self.width, seed=seed), 0, history)
+        given: Any = (context.frames, clipped(self._engine.spec, context.actions)) if context else ()
+        state = self._engine.reset(*given, worlds=self.width, seed=seed)
+        if before and context and context.is_same_world and self._engine.spec.variables:
+            state = _with_variables_of(state, self.copy(before).state)
+        return Moment(state, 0, history)
 
     def suggestions(self, moments: list[Moment]) -> list[np.ndarray]:
         """The model's own choice for each player. Worlds that were stepped together take one call."""
@@ -111,10 +115,6 @@ class Speculator:
         copy = self.copy(moment)
         return copy._replace(state=self._program.prompted(copy.state, numbers))
 
-    def variables(self, moment: Moment) -> dict[str, np.ndarray]:
-        """Each as `[players]`."""
-        return {name: np.asarray(each)[moment.world] for name, each in self._engine.variables(moment.state).items()}
-
     def put_back(self, arrays: dict[str, np.ndarray], like: Moment) -> Moment:
         """The world that `as_arrays` gave, under any layout or precision. `like` is a start of this engine's."""
         arrays = _migrated(arrays)
@@ -146,6 +146,11 @@ def _stepped(
 @mirrored
 def _placed_like(like: State, arrays: list[np.ndarray]) -> State:
     return jax.tree.map(refitted, jax.tree.structure(like).unflatten(arrays), like)
+
+
+@mirrored
+def _with_variables_of(state: State, other: State) -> State:
+    return state.replace(variables=other.rows.variables)
 
 
 @mirrored

@@ -68,7 +68,7 @@ class Timeline:
     def paste(self, picture: Picture, x: float, y: float, *, width: int | None = None, player: int = 0) -> None:
         """Into every frame that the model remembers, with its middle at these pixels. Transparency is kept."""
         frames, actions = zip(*self._recent, strict=True)
-        context = Context.of(frames, actions, self._engine.spec, self._length)._replace(variables=self.variables)
+        context = Context.of(frames, actions, self._engine.spec, self._length)
         self._go_on_from(context.pasted(read_picture(picture), x, y, width, player))
 
     def prompt(self, text: str | None) -> None:
@@ -102,7 +102,10 @@ class Timeline:
 
     def _go_on_from(self, context: Context) -> None:
         # Or a world that is edited at every step would draw the same noise each time.
-        self._state = self._engine.reset(*context, seed=self._seed).replace(keys=self._state.rows.keys)
+        kept = {"keys": self._state.rows.keys} | (
+            {"variables": self._state.rows.variables} if context.is_same_world else {}
+        )
+        self._state = self._engine.reset(context.frames, context.actions, seed=self._seed).replace(**kept)
         self._recent = tuple(zip(context.frames[0], [self._rest, *context.actions[0]], strict=True))
         self._remember()
 

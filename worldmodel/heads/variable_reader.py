@@ -68,8 +68,9 @@ def _levels(tracker: Tracker) -> Float[np.ndarray, "levels variables"]:
     """A variable that has fewer repeats its last."""
     low, high = tracker.seen("low"), tracker.seen("high")
     # One that moves by steps stays on their grid.
-    grid = np.array([math.gcd(*map(int, each.measured.steps)) or 1 for each in tracker.variables])
-    grid = np.where(tracker.are("count", "flag"), 1, grid) * (tracker.seen("glides") == 0)
+    seen = (each.measured for each in tracker.variables)
+    moves = ((*each.steps, *(landing - each.low for landing in each.landings)) for each in seen)
+    grid = np.array([math.gcd(*map(int, each)) or 1 for each in moves]) * (tracker.seen("glides") == 0)
     spacing = (high - low) / (MOST_LEVELS - 1)
     spacing = np.where(grid, grid * np.maximum(1, np.ceil(spacing / np.maximum(grid, 1))), spacing)
     count = 1 + int(np.max(np.round((high - low) / np.maximum(spacing, 1e-30))))

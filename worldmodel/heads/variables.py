@@ -28,7 +28,7 @@ from worldmodel.layers.dense import Dense
 from worldmodel.layers.straight_through import straight_through
 
 # With the picture, most of a step's time goes into reading it, so clips are short.
-CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 10, 4
+CLIP_FRAMES, CLIP_FRAMES_WITH_PICTURE = 10, 5
 EVENT_SHARE = 0.3
 # The log odds that a variable stays as it is, before any training.
 FIRST_STAY = 3.0

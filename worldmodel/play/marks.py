@@ -30,6 +30,8 @@ img {{ width: 100% }} small {{ display: block; opacity: 0.7 }}</style>
 
 
 def keep_mark(folder: epath.Path, spec: Spec, shown: Sequence[Sent], name: str) -> None:
+    # A mark has only what the players saw and did.
+    spec = spec.with_variables(())
     # They hold players' names.
     for each in () if in_bucket(folder) else (folder.parent, folder):
         os.makedirs(each, 0o700, exist_ok=True)

@@ -137,7 +137,7 @@ class ModelWorld:
         await self.start_from(())
 
     async def start_from(self, context: Context | tuple[()]) -> None:
-        self.go_to(await self._on_worker(self._speculator.start, next(self._service.seeds), context))
+        self.go_to(await self._on_worker(self._speculator.start, next(self._service.seeds), context, self.next.moment))
         self._recent = ()
 
     async def prompt(self, numbers: np.ndarray) -> None:
@@ -150,10 +150,8 @@ class ModelWorld:
         if not self._recent:
             raise UserError("This world has no frame to paste into yet. Play on for a moment.")
         jpegs, actions = zip(*self._recent, strict=True)
-        moment = self.next.moment
-        variables = self._on_worker(self._speculator.variables, moment)
         frames = [split_views(simplejpeg.decode_jpeg(await jpeg), self.spec.players) for jpeg in jpegs]
-        return Context.of(frames, actions, self.spec, self._service.context_frames)._replace(variables=await variables)
+        return Context.of(frames, actions, self.spec, self._service.context_frames)
 
     def earlier(self, seconds: float) -> Past[Awaitable[Moment]]:
         if not self._past.kept:

@@ -72,6 +72,8 @@ register("tiny")(
         predictor_training=Schedule(steps=20, batch=8, learning_rate=6e-3, save_every=50),
         guesser_training=Schedule(steps=50, batch=32, learning_rate=1e-2, save_every=50),
         scorekeeper_training=Schedule(steps=100, batch=32, learning_rate=6e-3, save_every=50),
+        variables_training=Schedule(steps=800, batch=16, learning_rate=6e-3, save_every=1000),
+        reader_training=Schedule(steps=200, batch=16, learning_rate=6e-3, save_every=1000),
     )
 )
 # Shapes for experiments with speed. Their schedules are a starting point, and have not been run.

@@ -77,14 +77,12 @@ def inherited(init: Model, config: ModelConfig, preset: Preset) -> dict[str, dic
             {prefix + name: each for name, each in named_weights(init.parts[part]).items()},
             _shapes(wanted[part]),
         )
-        given[part] = {name: weight for name, weight in weights.items() if weight.shape == shapes[name]}
+        given[part] = {name: weight for name, weight in weights.items() if weight.shape == shapes.get(name)}
         fresh += [f"{part}.{name}" for name in weights if name not in given[part]]
     if not preset.codec_training.steps and any(name.startswith("codec.") for name in fresh):
         raise UserError("That model's codec is made for frames of another size. Give --codec-training.steps too.")
     if fresh:
-        say(
-            f"The game, its looks or its prompts differ from that model's, so these begin at random: {', '.join(fresh)}"
-        )
+        say(f"Its controls, size, looks, prompts or variables differ, so these begin at random: {', '.join(fresh)}")
     return given
 
 

@@ -4,7 +4,6 @@ from etils import epath
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
-from worldmodel.core.variables import Variable
 from worldmodel.data.store import Episodes
 from worldmodel.data.variables import measured
 from worldmodel.engine.model import Model
@@ -24,19 +23,8 @@ def spec_for(preset: Preset, store: Episodes, run: epath.Path, teacher: Model | 
     if (begun := begun_spec(run)) and begun.declared() == store.spec:
         return begun
     say("Measuring the variables …")
-    inherited = {each.declared(): each for each in init.config.spec.variable_details} if init else {}
-    found = measured(store.reader, store.spec.variable_details, store.spec.players)
-    return plain.with_variables(_either(inherited.get(each.declared()), each) for each in found)
-
-
-def _either(inherited: Variable | None, found: Variable) -> Variable:
-    """Inherited weights mean the same only with the same range and steps, so those are kept if they will do."""
-    if inherited is None:
-        return found
-    old, new = inherited.measured, found.measured
-    # A position's ends are only as far as a player happened to go.
-    margin = old.usual * old.glides
-    is_inside = old.low - margin <= new.low and new.high <= old.high + margin
-    # A short recording takes the jumps to a landing for steps.
-    is_explained = old.glides or bool(old.landings) or (not new.glides and set(new.steps) <= set(old.steps))
-    return inherited if is_inside and is_explained else found
+    # Inherited weights mean the same only with the same ranges and steps.
+    inherited = init.config.spec.variable_details if init and "variables" in init.parts else ()
+    known = {each.declared(): each for each in inherited}
+    variables = [known.get(each, each) for each in store.spec.variable_details]
+    return plain.with_variables(measured(store.reader, variables, store.spec.players))

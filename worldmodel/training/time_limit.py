@@ -7,7 +7,7 @@ from typing import NamedTuple
 from etils import epath
 
 from worldmodel.files import read_header, write_header
-from worldmodel.training.folder import FORMAT_VERSION, WAY_OUT
+from worldmodel.training.folder import FORMAT_VERSION, WAY_OUT, with_checkpoints
 
 HEADER = "time.json"
 # Steps are timed from the end of so many, since the first also fill queues, and the first estimate comes after so many.
@@ -50,7 +50,8 @@ class TimeLimit:
         if schedule == "codec_training":
             # From its first step. A codec is kept for good, so compiling must not use up a short run's share.
             return Pace(lambda first: first + 60 * (self._codec_share * self._times.limit - self._times.spent))
-        if share := VARIABLE_SHARES.get(schedule):
+        # Once the world model has begun they are finished, and a resume leaves them so.
+        if (share := VARIABLE_SHARES.get(schedule)) and not with_checkpoints(self._run, "dynamics"):
             return Pace(lambda first: first + 60 * share * (self._times.limit - self._times.spent))
         end = self._began + 60 * self._times.limit - ENDING_SECONDS
         return Pace(lambda first: end) if schedule == "dynamics_training" else None

@@ -20,7 +20,7 @@ USUAL_FLOPS = 4e14
 MOST_FLOPS_A_FRAME = 4e11
 # If more cells than this change, redrawing them costs more than a codec.
 MOST_CELLS = 160
-CODEC_SHARE = 0.1
+CODEC_SHARE = 0.2
 RARE_SHARE = 0.25
 # About what a stage's steps come to. The first few are timed, and then it takes as many as fit.
 FIRST_GUESS = 5000
