@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import worldmodel as wm
-from worldmodel.data import clips as clips_module
 from worldmodel.data.clips import Clips, Held
 
 
@@ -47,8 +46,7 @@ def test_ten_times_the_store_and_the_steps_take_the_same_memory(tmp_path):
     assert peaks[1] < peaks[0] + 1_500_000
 
 
-def test_held_actions_are_the_stores_own_and_a_sample_of_a_large_one(lamp_store, monkeypatch):
+def test_held_actions_are_the_stores_own_and_a_sample_of_a_large_one(lamp_store):
     held, stored = (Clips(reader, "actions", 9) for reader in (Held(lamp_store.reader), lamp_store.reader))
     np.testing.assert_equal(held.spread(50), stored.spread(50))
-    monkeypatch.setattr(clips_module, "MAX_HELD_STEPS", 150)
-    assert Held(lamp_store.reader).lengths == [70, 70]
+    assert Held(lamp_store.reader, most=150).lengths == [70, 70]

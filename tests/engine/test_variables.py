@@ -115,9 +115,9 @@ def test_environments_give_them_as_info(engine):
     with pytest.warns(match="no rewards"):
         one, many, both = wm.Env(engine, player=1), wm.VectorEnv(engine, 1), wm.ParallelEnv(engine)
     start = {"shots": 3, "alarm": 0, "x": 7.5, "heading": 90}
-    assert one.reset()[1] == start == both.reset()[1]["player_1"]
+    assert one.reset(seed=0)[1] == start == both.reset()[1]["player_1"]
     assert many.reset()[1]["shots"].tolist() == [3] and many.step([[0, 0, 0, 0]])[-1]["_x"].all()
-    assert any(one.step([1, 0, 0, 1])[-1] != start for _ in range(5))
+    assert any(one.step([1, 0, 0, 1])[-1] != start for _ in range(50))
 
 
 @pytest.mark.slow

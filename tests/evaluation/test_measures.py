@@ -64,7 +64,7 @@ def stand_in(kept=1.0, presses=0.0):
     def suggest(state):
         return np.full((len(state), 1, 2), presses, np.float32)
 
-    def reset(frames, _, seed=0):
+    def reset(frames, *_, seed=0):
         seeds.append(seed)
         return 1.0 * frames[:, -1]
 

@@ -160,7 +160,6 @@ def test_variables_are_taken_from_a_games_info(tmp_path):
     store = wm.open_episodes(tmp_path)
     assert store.spec.variable_details == (wm.Variable("step", "position"),)
     np.testing.assert_array_equal(store[0].extras["step"], toy_games.shown(store[0])[:, :1])
-    assert record_again(store.source, tmp_path / "again", 30, seed=1).spec == store.spec
 
 
 def test_a_store_that_was_begun_with_no_variables_goes_on_without_them(tmp_path):

@@ -10,6 +10,7 @@ import toy
 from guests import OTHER_ROOM, ROOM, Guest, comes_to, metric, scenario, serving
 
 import worldmodel as wm
+from worldmodel.engine.model import Model
 from worldmodel.play import lobby, server, snapshots, visitor
 from worldmodel.play.access import Access
 from worldmodel.play.snapshots import Snapshots, identity
@@ -194,3 +195,8 @@ def test_other_weights_or_passes_make_another_model(monkeypatch):
     model = echo.model()
     retrained = dataclasses.replace(model, parts=toy.shaken(model.parts))
     assert len({identity(model, 1), identity(model, 1), identity(model, 2), identity(retrained, 1)}) == 3
+
+
+@pytest.mark.parametrize(("name", "folder"), [("race", "19d789219c4270bf"), ("doom-wham", "1e9876c2802a090b")])
+def test_a_models_snapshots_are_looked_for_where_the_first_release_put_them(name, folder):
+    assert identity(Model.open(name), 1).startswith(folder)

@@ -25,14 +25,16 @@ VARIABLES = (
     wm.Variable("x", "position"),
     wm.Variable("heading", "angle"),
 )
+DIT = dataclasses.replace(toy.DIT, sketch_width=16, sketch_layers=1)
 HEAD, READER = VariablesConfig(layers=2, width=32, picture_width=0, edited_share=0.3), VariableReaderConfig(16)
 RECIPE = dataclasses.replace(
     toy.RECIPE,
+    dynamics=DIT,
     dynamics_training=Schedule(600, 8, 2e-2, save_every=1000),
     variables=HEAD,
     variables_training=Schedule(500, 16, 2e-2, save_every=1000),
     reader=READER,
-    reader_training=Schedule(200, 16, 2e-2, save_every=1000),
+    reader_training=Schedule(500, 16, 2e-2, save_every=1000),
 )
 TOKENS, SIZES = (
     TokeniserConfig(4, 16, 1, 1, 1, channels=2, codes=8, levels=5),
@@ -86,7 +88,7 @@ def store(path, players=1, episodes=24):
     return wm.open_episodes(path)
 
 
-def model(recorded, codec=toy.CODEC, dynamics=toy.DIT, predictor=None):
+def model(recorded, codec=toy.CODEC, dynamics=DIT, predictor=None):
     """With random weights, and variables that change at nearly every step."""
     seen = recorded.spec.with_variables(measured(recorded.reader, VARIABLES, recorded.spec.players))
     heads = {"variables": dataclasses.replace(HEAD, picture_width=4, min_p=0), "reader": READER}

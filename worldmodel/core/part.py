@@ -9,6 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from parallel.mesh import DeviceMesh
 
+# The metadata of a setting that is newer than a release of its part. At its default, the part is what it was.
+ADDED_LATER = {"added_later": True}
+
 Metrics = dict[str, Array]
 # Some clips, and `progress`: the share of the stage's steps that are done.
 Batch = dict[str, Array]

@@ -25,13 +25,13 @@ class Uncached:
         wrap: Any = jax.jit if jitted else lambda function: function
         self._advance, self._decode = wrap(self._advancing), wrap(self._decoding)
 
-    def reset(self, frames: np.ndarray, actions: np.ndarray) -> Any:
-        """As the engine's, but a context that is too short is filled with its first frame, at rest."""
+    def reset(self, frames: np.ndarray, actions: np.ndarray, variables: dict | None = None, seed: int = 0) -> Any:
+        """As the engine's, but a short context is filled with its first frame, at rest. It keeps no variables."""
         missing = self._model.config.dynamics.context_frames - frames.shape[1]
         encode = functools.partial(self._structure.unflatten(self._weights)[0].encode, space=Axis())
         latents = jax.jit(jax.vmap(jax.vmap(encode)))(frames[:, np.maximum(np.arange(-missing, frames.shape[1]), 0)])
         rest = np.broadcast_to(self._model.config.spec.action(), (len(frames), max(0, missing), *actions.shape[2:]))
-        return latents, jnp.concatenate([rest, actions[:, max(0, -missing) :]], axis=1), jax.random.key(0)
+        return latents, jnp.concatenate([rest, actions[:, max(0, -missing) :]], axis=1), jax.random.key(seed)
 
     def step(self, state: Any, action: np.ndarray) -> tuple[Any, jax.Array]:
         state = self._advance(self._weights, *state, action)

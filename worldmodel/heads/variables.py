@@ -183,6 +183,8 @@ class VariableModel(nnx.Module):
         # Each variable's logits in turn, and then all their glides.
         owners = np.concatenate([np.nonzero(options.exists)[0], np.arange(len(tracker))])
         outputs = sum(trunk(everyone) * tracker.are(*TRUNKS[name])[owners] for name, trunk in self.trunks.items())
+        # A picture that has diverged must not take the counts with it.
+        outputs = jnp.nan_to_num(outputs).clip(-1e6, 1e6)
 
         def agreed(each: Array) -> Array:
             is_shared = np.array([variable.shared for variable in tracker.variables])

@@ -1,6 +1,7 @@
 """Rooms on a disk or in a bucket. docs/reference/files.md describes the files. Every method may block."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ import safetensors.numpy
 from etils import epath
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.part import ADDED_LATER
 from worldmodel.engine.model import Model
 from worldmodel.files import in_bucket, make_folder, reachable, write_whole
 from worldmodel.play.messages import ROOM_ID
@@ -25,7 +27,13 @@ ABANDONED_SECONDS = 24 * 3600
 
 def identity(model: Model, steps: int) -> str:
     """All that gives a world's state its meaning. Layout and precision don't."""
-    described = json.dumps([model.config.to_json(), model.digest(), steps], sort_keys=True)
+    settings = model.config.to_json()
+    for part, config in model.config.parts.items():
+        # Or a new setting would hide every snapshot that an earlier release made.
+        for field in dataclasses.fields(config):
+            if field.metadata == ADDED_LATER and getattr(config, field.name) == field.default:
+                del settings[part][field.name]
+    described = json.dumps([settings, model.digest(), steps], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()
 
 

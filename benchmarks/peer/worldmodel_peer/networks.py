@@ -14,7 +14,8 @@ from worldmodel.kernels.blocks import EPSILON
 from worldmodel.layers.conditioning import FREQUENCIES
 from worldmodel.layers.resample import catmull_rom
 from worldmodel.layers.rotary import TIME_PERIOD, rotary_angles
-from worldmodel.models.dit.network import SOFTENING
+from worldmodel.models.dit.network import FIRST_LEAN, SOFTENING
+from worldmodel.models.dit.sketch import COSINES, cosines
 
 Rings = list[tuple[Tensor, Tensor]]
 
@@ -80,6 +81,7 @@ class Network(Ported):
         self.angles = as_tensor(rotary_angles(jax.numpy.arange(TIME_PERIOD), places[1], places[2], size), device)
         within = np.indices((self.config.patch,) * 2).reshape(2, 1, -1)
         self.cells = as_tensor(places[1:, :, None] * self.config.patch + within, device)
+        self.cosines = as_tensor(cosines(self.grid.shape[2]), device)
         self.player = torch.tensor(places[0], device=device)[:, None]
 
     def split(self, latent: Tensor) -> Tensor:
@@ -117,6 +119,9 @@ class Network(Ported):
         moved, soft = self.split(sharp_and_soft).chunk(2, dim=-1)
         stream = self.dense("embed", torch.cat([evidence, moved], dim=-2).flatten(2))
         stream = stream + self.weights["position"].reshape(tokens, -1)
+        sketch = self.split(self._sketch(actions[:, 1])) if config.sketch_width else None
+        if sketch is not None:
+            stream = stream + self.dense("embed_sketch", sketch.flatten(2))
         update, pasts = torch.zeros_like(stream), iter(rings)
         for layer in range(config.layers):
             name, past = f"blocks.{layer}", next(pasts) if config.looks_back(layer) else None
@@ -129,8 +134,22 @@ class Network(Ported):
             update = self.dense(f"{name}.narrow", self.dense(f"{name}.widen", normed).relu().square())
 
         answer = self.dense("head", _residual_norm(stream, update, modulation[:, -1])[1]).float()
-        drawn, keep, sharpen, trust = answer[..., 1:].unflatten(-1, (cells, -1)).split([channels, 1, 1, 1], dim=-1)
-        return drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence, answer[..., 0]
+        drawn, gates = answer[..., 1:].unflatten(-1, (cells, -1)).tensor_split([channels], dim=-1)
+        keep, sharpen, trust, *lean = gates.split(1, dim=-1)
+        clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
+        return clean if sketch is None else clean + (FIRST_LEAN + lean[0]) * (sketch - moved), answer[..., 0]
+
+    def _sketch(self, own: Tensor) -> Tensor:
+        players, rows, _, _ = self.grid.shape
+        everyone = torch.cat([own.roll(-turn, dims=1) for turn in range(players)], dim=-1)
+        stream = self.cosines @ self.dense("sketch.enter", everyone).float().unflatten(-1, (COSINES, -1))
+        stream = stream + self.weights["sketch.place"].reshape(stream.shape[1:])
+        for layer in range(self.config.sketch_layers):
+            normed = functional.rms_norm(stream, stream.shape[-1:], eps=EPSILON)
+            gate, value = self.dense(f"sketch.gated.{layer}", normed).chunk(2, dim=-1)
+            stream = stream + self.dense(f"sketch.mixed.{layer}", functional.silu(gate) * value)
+        drawn = self.dense("sketch.leave", stream).float().unflatten(-1, (rows, -1)).transpose(2, 3)
+        return drawn + self.weights["sketch.backdrop"].reshape(self.grid.shape)
 
     def _attend(
         self, name: str, tokens: Tensor, turn: tuple[Tensor, Tensor], past: tuple[Tensor, Tensor] | None, places: Tensor

@@ -5,6 +5,7 @@ from typing import Self
 
 from worldmodel.core.errors import UserError, require_positive, require_whole_number
 from worldmodel.core.family import FamilyConfig
+from worldmodel.core.part import ADDED_LATER
 from worldmodel.layers.rotary import TIME_PERIOD
 from worldmodel.layers.transformer import require_heads_fit
 from worldmodel.models.cached import require_long_clips
@@ -38,7 +39,7 @@ class DiTSettings(FamilyConfig):
     own_output_share: float = 0.7
     """The share of training clips in which each frame follows the model's own last guess, not the recording.
     With 0 a clip is one parallel pass."""
-    guided: bool = False
+    guided: bool = dataclasses.field(default=False, metadata=ADDED_LATER)
     """Whether training moves the last latent by the measured flow, and not the network's own. Where the network can't
     get the flow exact, it then learns a sharp picture slightly out of place, and not a blur with a higher PSNR."""
     context_noise: float = 1.2
@@ -53,10 +54,15 @@ class DiTSettings(FamilyConfig):
     """Of the loss that asks for edges at their full strength. With 0, the picture softens in play."""
     shortcut: bool = False
     """Whether the network has been distilled, and knows how to sample in one pass."""
+    sketch_width: int = dataclasses.field(default=0, metadata=ADDED_LATER)
+    """Of a network that sketches each frame from the game's variables alone, so that play can't leave the level's
+    plan. It suits a game whose variables say where the player is. With 0 there is none."""
+    sketch_layers: int = dataclasses.field(default=4, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch")
-        require_positive(self, *sizes, "time_every", "sampling_steps")
+        require_positive(self, *sizes, "time_every", "sampling_steps", "sketch_layers")
+        require_whole_number("sketch_width", self.sketch_width, 0, 2**16)
         require_heads_fit(self)
         if not 0 <= self.flow_after < self.layers:
             raise UserError(f"flow_after must be from 0 to {self.layers - 1}, one less than layers.")

@@ -22,9 +22,12 @@ from worldmodel.layers.transformer import Block, Prefetcher, empty_cache
 from worldmodel.models.cached import Pairs
 from worldmodel.models.dit.config import DiTSettings
 from worldmodel.models.dit.grid import Flow, Grid, Patches, Whole
+from worldmodel.models.dit.sketch import Sketch
 
 # The blur that tells a latent's shapes from its fine detail.
 SOFTENING = 0.75
+# How far a picture goes towards its sketch in a frame, before any training.
+FIRST_LEAN = 0.25
 
 Clip = Float[Array, "worlds time players rows columns channels"]
 Modulation = Float[Array, "worlds frames modulations"]
@@ -53,6 +56,7 @@ class Outputs(NamedTuple):
     """The logit that a token is exactly what it was a frame ago."""
     cache: Cache
     """With the last frame written, but not yet kept."""
+    sketch: Patches | None = None
 
 
 def noise_like(keys: PRNGKeyArray, like: Float[Array, "worlds *shape"]) -> Float[Array, "worlds *shape"]:
@@ -80,7 +84,10 @@ class Network(nnx.Module):
         if config.flow_after:
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
             self.embed_moved = Dense(cells * channels, width, rngs)
-        self.head = Dense(width, cells * (channels + 3) + 1, rngs, gain=0.01)
+        self.head = Dense(width, cells * (channels + 3 + bool(config.sketch_width)) + 1, rngs, gain=0.01)
+        if config.sketch_width:
+            self.sketch = Sketch(spec, latent_shape, config.sketch_width, config.sketch_layers, rngs)
+            self.embed_sketch = Dense(cells * channels, width, rngs)
 
     def empty_cache(self, worlds: int, seq: Seq) -> Cache:
         return empty_cache(self.blocks, worlds, (self.config.window + 1) * self.grid.tokens, seq)
@@ -120,6 +127,10 @@ class Network(nnx.Module):
         (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
         stream += seq.share(self.position[...], along=0, size=tokens[2] * config.width).reshape(tokens[2], -1)
+        sketch = grid.split(self.sketch(inputs.actions[:, :, 1]), seq) if config.sketch_width else None
+        if sketch is not None:
+            # It has a loss of its own.
+            stream += self.embed_sketch(jax.lax.stop_gradient(sketch).reshape(*tokens, -1))
 
         def layer(block: Block, stream: Array, update: Array, past: Any, modulations: Any, steer: Any) -> Any:
             stream, normed = residual_norm(stream, update, modulations[0])
@@ -150,8 +161,10 @@ class Network(nnx.Module):
 
         answer = self.head(residual_norm(stream, update, next(modulations))[1])
         drawn, gates = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels], axis=-1)
-        keep, sharpen, trust = jnp.split(gates, 3, axis=-1)
+        keep, sharpen, trust, *lean = jnp.split(gates, gates.shape[-1], axis=-1)
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
         # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
-        return Outputs(clean, flow, answer[..., 0], Cache(tuple(written), around.kept[:, -1]))
+        if sketch is not None:
+            clean += (FIRST_LEAN + lean[0]) * (jax.lax.stop_gradient(sketch) - moved)
+        return Outputs(clean, flow, answer[..., 0], Cache(tuple(written), around.kept[:, -1]), sketch)

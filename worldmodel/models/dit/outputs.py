@@ -71,9 +71,11 @@ def errors(network: Network, outputs: Outputs, target: Target, seq: Seq, weight:
         offsets = (jnp.stack(jnp.split(each, 2, axis=-1), axis=-1) for each in (outputs.flow, target.flow))
         fit = _distance(grid.moved(target.previous, outputs.flow, seq), target.clean)
         per_token["flow"] = jnp.mean(fit + MEASURED_WEIGHT * _distance(*offsets), axis=-1)
+    if outputs.sketch is not None:
+        per_token["sketch"] = jnp.mean(_distance(outputs.sketch, target.clean), axis=-1)
     means = {name: share_of_means(each).mean() for name, each in per_token.items()}
-    weights = {"drawing": 1, "flow": FLOW_WEIGHT, "stillness": STILLNESS_WEIGHT, "edges": network.config.edge_weight}
-    return {"loss": jnp.asarray(sum(weights[name] * each for name, each in means.items()))} | means
+    weights = {"flow": FLOW_WEIGHT, "stillness": STILLNESS_WEIGHT, "edges": network.config.edge_weight}
+    return {"loss": jnp.asarray(sum(weights.get(name, 1) * each for name, each in means.items()))} | means
 
 
 def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames share cells"]:

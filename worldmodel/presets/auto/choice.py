@@ -141,6 +141,7 @@ def _for_any_picture(spec: Spec, found: Survey, scale: Scale, why: str) -> tuple
         context_noise=0.3,
         worn_share=0.1,
         pure_noise_share=0.85,
+        sketch_width=sizes["width"] * any(not each.is_whole for each in spec.variable_details),
     )
     rare_share = RARE_SHARE * (found.changing <= STILL_SHARE)
     schedules = scale.schedule(8, 8e-3, weight_decay=0.01), scale.schedule(8, 6e-3)

@@ -13,7 +13,7 @@ ILLEGIBLE = -1
 CLEARLY = 0.7
 RELOAD_FRAMES = 6
 # Rows in which neither the sky nor the muzzle's flash can pass for a barrel, and columns either side of the middle.
-ROWS, SIGHTS, NEAR_MISS = np.s_[36:60], 5, 24
+ROWS, SIGHTS, NEAR_MISS = np.s_[36:60], 3, 24
 # Of a barrel's pixels in those: so many in a column show one, and it has gone when this share is left.
 FEWEST_PIXELS, LEFT_OF_IT = 3, 0.3
 SIDEWAYS = [name.endswith(("left", "right")) for name in BARRELS_SPEC.controls]
