@@ -30,9 +30,7 @@ def worldmodel(*arguments: object) -> str:
 def learn(game: str, folder: Path) -> None:
     source = ["doom", "--level", game[5:]] if game.startswith("doom:") else [f"gym:stock_games:{game}"]
     for store, frames, seed in (("seen", FRAMES, 0), ("unseen", UNSEEN_FRAMES, UNSEEN_SEED)):
-        worldmodel(
-            "record", source[0], folder / store, *source[1:], "--frames", frames, "--seed", seed, "--variables", "none"
-        )
+        worldmodel("record", source[0], folder / store, *source[1:], "--frames", frames, "--seed", seed)
     worldmodel("train", "auto", "--data", folder / "seen", "--minutes", MINUTES, "--out", folder / "run")
     worldmodel("eval", folder / "run", "--data", folder / "unseen", "--long-play", 0)
     (folder / "speed.json").write_text(worldmodel("bench", folder / "run", "--data", folder / "unseen", "--json"))

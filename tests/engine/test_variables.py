@@ -121,7 +121,7 @@ def test_environments_give_them_as_info(engine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["data=2,seq=2,space=2", "seq=2,weights=sharded+space=2"])
+@pytest.mark.parametrize("layout", ["data=2,seq=2,space=2", "seq=2,weights=sharded", "tensor=3+space=2"])
 def test_layouts_agree(engine, model, layout):
     other = toy.engine(model, layout)
     state = engine.set_variables(engine.reset(worlds=3), shots=[[1], [2], [4]])
@@ -145,7 +145,7 @@ def test_they_move_on_in_skipped_frames_and_no_event_is_skipped(model):
 def test_every_family_is_conditioned_on_them(store, family):
     engine = toy.engine(turret.model(store, *turret.FAMILIES[family]))
     frames = store[0].frames[None, :3]
-    played = [toy.play(engine, engine.reset(frames, None, {"x": x, "shots": x // 4}), ACTIONS[:2]) for x in (0, 16)]
+    played = [toy.play(engine, engine.reset(frames, None, {"x": x, "shots": x // 4}), ACTIONS[:2]) for x in (0, 12)]
     assert (played[0] != played[1]).any()
     if engine.program.plays_itself:
         assert engine.suggest(engine.reset(frames)).shape == (1, 2, 4)

@@ -146,7 +146,7 @@ def test_a_second_sitting_is_refused_while_the_first_plays(tmp_path):
 
 
 def test_atari_has_named_buttons_that_move_the_paddle(tmp_path):
-    main(["record", "gym:ALE/Breakout-v5", str(tmp_path), "--frames", "200"])
+    main(["record", "gym:ALE/Breakout-v5", str(tmp_path), "--frames", "200", "--variables", "lives"])
     store = wm.open_episodes(tmp_path)
     assert str(store.spec) == "160×210, 1 player(s), 15 fps, left, right, fire, and the variables lives"
     episode = store[0]
@@ -163,7 +163,7 @@ def test_variables_are_taken_from_a_games_info(tmp_path):
 
 
 def test_a_store_that_was_begun_with_no_variables_goes_on_without_them(tmp_path):
-    job = Job("gym:ALE/Breakout-v5", 0)
+    job = Job("gym:ALE/Breakout-v5", 0, variables="lives")
     with job.launch() as game:
         create_store(tmp_path, game.spec.with_variables(()), job.source)
     assert sum((store := record_job(job, tmp_path, 20)).reader.lengths) == 20 and not store.spec.variables

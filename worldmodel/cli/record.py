@@ -39,8 +39,7 @@ class Record:
     """A store whose controls are played again and again, such as the marks that serve keeps in feedback/MODEL."""
     variables: str | None = None
     """What the model is to keep outside the picture, by the keys of a Gymnasium environment's info, as in
-    lives,x=position. The kinds are count, flag, position, angle and radians. By default a game's own, such as Atari's
-    lives. Or none."""
+    lives,x=position. The kinds are count, flag, position, angle and radians. By default a game's own, or none."""
     processes: int | None = None
     """How many play side by side. By default, one for each core, up to 8."""
     human: FlagCreatePairsOff[bool] = False

@@ -18,7 +18,6 @@ from worldmodel.games.spaces import JOYSTICK_MEANING, Joystick, Numbers
 from worldmodel.user_code import blaming
 
 USUAL_FPS, ATARI_FPS = 30, 60
-LIVES = "lives"
 # The random player holds an action for a few frames, and sometimes lets go, as people do.
 CHANGE_CHANCE, REST_SHARE = 0.25, 0.15
 
@@ -41,9 +40,7 @@ class Gym(Game):
         self._observation: Any = None
         self._info: dict[str, Any] = {}
         height, width, _ = self.restart(np.random.default_rng(0)).shape
-        # An Atari game that has no lives says 0.
-        has_lives = hasattr(env.unwrapped, "ale") and bool(self._info.get(LIVES))
-        self.spec = Spec(height, width, 1, _fps_of(env), self._actions.controls, [LIVES] * has_lives)
+        self.spec = Spec(height, width, 1, _fps_of(env), self._actions.controls)
 
     def truth(self) -> dict[str, np.ndarray]:
         if missing := [name for name in self.spec.variables if np.size(self._info.get(name, ())) != 1]:
