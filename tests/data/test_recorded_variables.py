@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import worldmodel as wm
-from worldmodel.core.tracking import OLDEST, Tracker
-from worldmodel.core.variables import Seen, parse_variables
+from worldmodel.core.tracking import Tracker
+from worldmodel.core.variables import OLDEST, Seen, parse_variables
 from worldmodel.data.variables import FURTHEST_GLIDE, measured
 from worldmodel.training.edits import display
 
@@ -79,7 +79,13 @@ def test_a_flag_names_variables_and_their_kinds():
 
 
 def test_a_count_has_the_steps_that_were_recorded():
-    assert seen([3, 3, 2, 1, 1, 0, 3, 2]) == Seen(0, 3, 1, steps=(-1, 3))
+    assert seen([3, 3, 2, 1, 1, 0, 3, 2]) == Seen(0, 3, 1, steps=(-1, 3), oldest=1)
+
+
+def test_a_longer_wait_than_any_recorded_looks_like_the_longest():
+    tracker = Tracker((wm.Variable("v", seen=seen([1, 1, 1, 1, 0, 0, 1])),))
+    two, three, forty = (tracker.features(np.float32([[[0], [-1], [age]]])) for age in (2, 3, 40))
+    assert (three == forty).all() and (two != three).any()
 
 
 def test_a_score_lands_on_zero_from_anywhere():
@@ -108,7 +114,7 @@ def test_what_another_model_saw_is_kept_only_if_it_allows_the_recordings():
 
 
 def test_an_angle_goes_the_shorter_way_round_and_radians_are_noticed():
-    assert seen([350, 355, 0, 5, 0, 355], "angle") == Seen(0, 360, 5, steps=(-5, 5))
+    assert seen([350, 355, 0, 5, 0, 355], "angle") == Seen(0, 360, 5, steps=(-5, 5), oldest=1)
     assert seen([-3.1, 3.1, 3], "angle", period=math.tau).usual < 0.11
     with pytest.raises(wm.UserError, match="radians"):
         seen([-3.1, 3.1, 3], "angle")

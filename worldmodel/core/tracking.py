@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from worldmodel.core.variables import Variable
+from worldmodel.core.variables import OLDEST, Variable
 
 Rows = Float[Any, "... variables"]
 Values = Float[Any, "... players variables"]
 # Of each variable: its value, its last change, and the frames since. So speeds and timers need no names of their own.
 Tracked = Float[Any, "... players 3 variables"]
 VALUE, CHANGE, AGE = range(3)
-OLDEST = 63
 # In frames: how long a change takes to fade from each of its features.
 FADING = np.array([[1.0], [4.0], [16.0]], np.float32)
 # The shortest wave that stands for a position is this many of its usual changes long.
@@ -78,9 +77,13 @@ class Tracker:
         is_new = (tracked[..., AGE, :] == 0) & (tracked[..., CHANGE, :] != 0)
         return (is_new & self.are("count", "flag")).any(axis=(-2, -1))
 
+    def ages(self, tracked: Tracked) -> Values:
+        return tracked.__array_namespace__().minimum(tracked[..., AGE, :], self.seen("oldest"))
+
     def features(self, tracked: Tracked) -> Float[Any, "... players features"]:
         """From -1 to 1."""
-        xp, (values, change, age) = tracked.__array_namespace__(), (tracked[..., row, :] for row in range(3))
+        xp, age = tracked.__array_namespace__(), self.ages(tracked)
+        values, change = tracked[..., VALUE, :], tracked[..., CHANGE, :]
         fading = xp.sign(change)[..., None, :] * xp.exp(-age[..., None, :] / FADING)
         speeds = xp.clip(change * (age == 0) / self.seen("usual"), -2, 2) / 2
         positions, low, high = np.flatnonzero(self.are("position")), self.seen("low"), self.seen("high")

@@ -11,6 +11,8 @@ from worldmodel.core.errors import UserError
 
 Kind = Literal["count", "flag", "position", "angle"]
 MAX_VARIABLES = 256
+# Frames since a change are counted this far.
+OLDEST = 63
 NONE = "none"
 # What a flag of a command may give as a kind, and the period that goes with it.
 SPOKEN_KINDS: dict[str, tuple[Kind, float]] = {kind: (kind, 360) for kind in get_args(Kind)}
@@ -46,6 +48,8 @@ class Seen:
     """The values to which it jumps from anywhere, as a score does in a new game."""
     glides: bool = False
     """Whether it changes by any amount, in place of `steps`."""
+    oldest: int = OLDEST
+    """The most frames for which it stayed as it was. To a network, a longer wait is one of that length."""
 
 
 @dataclasses.dataclass(frozen=True)

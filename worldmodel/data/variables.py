@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from worldmodel.core.errors import UserError
-from worldmodel.core.tracking import Tracker, Values
+from worldmodel.core.tracking import AGE, Tracker, Values
 from worldmodel.core.variables import LARGEST, Seen, Variable
 from worldmodel.data.clips import Reader, even_pieces
 
@@ -51,9 +51,13 @@ def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tup
     pieces = [values_in(reader.read(*each), variables, players) for each in even_pieces(reader, MAX_MEASURED_STEPS, 1)]
     before, after = (np.concatenate([each[part] for each in pieces]) for part in (np.s_[:-1], np.s_[1:]))
     columns = (each.reshape(-1, len(variables)).T for each in (before, after))
-    return tuple(
-        dataclasses.replace(each, seen=_seen(each, *pair)) for each, *pair in zip(variables, *columns, strict=True)
-    )
+    ages = [Tracker(tuple(variables)).over(each)[:, :, AGE].max(axis=(0, 1)) for each in pieces]
+    found = []
+    for variable, oldest, *pair in zip(variables, np.max(ages, axis=0), *columns, strict=True):
+        if (seen := _seen(variable, *pair)) is not variable.seen:
+            seen = dataclasses.replace(seen, oldest=max(1, int(oldest)))
+        found.append(dataclasses.replace(variable, seen=seen))
+    return tuple(found)
 
 
 def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:

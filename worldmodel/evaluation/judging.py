@@ -52,7 +52,8 @@ def judged(rules: Rules, frames: np.ndarray, actions: np.ndarray, lead_in: int) 
     for name, each in given.items():
         if isinstance(each, Event):
             excused = np.zeros(len(actions), bool) if each.excused is None else each.excused
-            paired = _paired(*(by_move(name, flags) for flags in (each.due, each.happened, excused)), each.within)
+            due, happened, excused = (by_move(name, flags) for flags in (each.due, each.happened, excused))
+            paired = _paired(due, happened, excused, each.within)
             event = found.events[name] = Occasions(*(flags[generated] for flags in paired))
             found.held[name] = ~(event.missed | event.uncaused)
         else:

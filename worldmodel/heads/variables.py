@@ -174,7 +174,7 @@ class VariableModel(nnx.Module):
     def _outputs(self, tracked: Tracked, action: Action, recent: Transition) -> tuple[Array, Values]:
         """The logits of each variable's options, and how far it would glide."""
         tracker, options, (worlds, players) = self.tracker, Moves.of(self.tracker), action.shape[:2]
-        phases = (tracked[..., AGE, None, :] * CLOCKS).reshape(worlds, players, -1)
+        phases = (tracker.ages(tracked)[..., None, :] * CLOCKS).reshape(worlds, players, -1)
         parts = [tracker.features(tracked) * tracker.simplicity, jnp.sin(phases) / 2, jnp.cos(phases) / 2]
         parts += [from_rest(self.spec, each) for each in (action, recent.action)]
         parts += [self.glance(recent)] if self.config.picture_width else []

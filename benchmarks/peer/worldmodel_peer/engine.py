@@ -81,7 +81,7 @@ class Resumed:
             for pair in rows.dynamics.cache.layers
         ]
 
-    def _conditions(self, action: np.ndarray) -> np.ndarray:
+    def _conditions(self, action: Any) -> np.ndarray:
         if self._features is None:
             (variables, recent, keys), sampler = jax.device_put(self._before), self._peer.sampler
             steering = sampler.steered(Steering(action, variables=variables), action, recent, next_keys(keys)[0])

@@ -44,7 +44,9 @@ class Sketch(nnx.Module):
         (players, rows, columns, _), lead = self.backdrop.shape, actions.shape[:2]
         own = from_rest(self.spec, actions)
         everyone = jnp.concatenate([jnp.roll(own, -turn, axis=2) for turn in range(players)], axis=-1)
-        stream = cosines(columns) @ self.enter(everyone).reshape(*lead, players, COSINES, -1) + self.place[...]
+        stream = (
+            jnp.matmul(cosines(columns), self.enter(everyone).reshape(*lead, players, COSINES, -1)) + self.place[...]
+        )
         for gated, mixed in zip(self.gated, self.mixed, strict=True):
             normed = stream * jax.lax.rsqrt(jnp.mean(stream**2, axis=-1, keepdims=True) + EPSILON)
             gate, value = jnp.split(gated(normed), 2, axis=-1)
