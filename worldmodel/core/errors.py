@@ -32,3 +32,9 @@ def require_finite(config: object, path: str = "") -> None:
 def require_whole_number(name: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise UserError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+
+
+def require_shares(settings: object, *names: str) -> None:
+    for name in names:
+        if not 0 <= getattr(settings, name) <= 1:
+            raise UserError(f"{name} must be from 0 to 1, not {getattr(settings, name)}.")

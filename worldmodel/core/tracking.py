@@ -34,6 +34,15 @@ class Tracker:
     def are(self, *kinds: str) -> np.ndarray:
         return np.array([each.kind in kinds for each in self.variables], bool)
 
+    @property
+    def shared(self) -> np.ndarray:
+        return np.array([each.shared for each in self.variables], bool)
+
+    def agreed(self, each: Float[Any, "worlds players variables ..."]) -> Any:
+        """For a shared variable, the mean of what a network makes of it for each player."""
+        is_shared = self.shared.reshape(-1, *[1] * (each.ndim - 3))
+        return each.__array_namespace__().where(is_shared, each.mean(axis=1, keepdims=True), each)
+
     def seen(self, field: str) -> np.ndarray:
         return np.array([getattr(each.measured, field) for each in self.variables], np.float32)
 

@@ -74,7 +74,7 @@ def assigned(tracker: Tracker, tracked: Tracked, values: Values) -> Tracked:
 
 
 def _or_else(tracker: Tracker, values: Values, others: Values) -> Values:
-    values = jnp.where(np.array([each.shared for each in tracker.variables]), values[..., :1, :], values)
+    values = jnp.where(tracker.shared, values[..., :1, :], values)
     return jnp.where(jnp.isfinite(values), tracker.within_range(values), others)
 
 

@@ -24,6 +24,7 @@ from worldmodel.core.tracking import VALUE, Tracker, Values
 from worldmodel.data.clips import Clips
 from worldmodel.data.variables import VARIABLES
 from worldmodel.heads.encoder import as_numbers, cells_of
+from worldmodel.layers.conditioning import own_first
 from worldmodel.layers.dense import Dense
 
 # A guess is one of at most this many values, evenly spaced.
@@ -97,14 +98,11 @@ class VariableReader(nnx.Module):
         tracker, (worlds, players), levels = self.tracker, latent.shape[:2], _levels(self.tracker)
         cells = self.keep(jax.nn.silu(self.enter(as_numbers(self.latent, latent)))).reshape(worlds, players, -1)
         own = jnp.concatenate([cells, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
-        views = jnp.concatenate([jnp.roll(own, -turn, axis=1) for turn in range(players)], axis=-1)
-        hidden = jax.nn.silu(self.join(views))
+        hidden = jax.nn.silu(self.join(own_first(own)))
         expected = 4 * self.head(hidden + self.narrow(jax.nn.silu(self.widen(hidden))))
         is_own = tracker.owners == np.arange(len(tracker))[:, None]
         logits = (expected[..., None, :] * is_own) @ tracker.of_values(levels).T.astype(np.float32)
-        is_shared = np.array([[each.shared] for each in tracker.variables])
-        logits = jnp.where(is_shared, logits.mean(axis=1, keepdims=True), logits)
-        return jnp.where(np.diff(levels, axis=0, prepend=-np.inf).T > 0, logits, -1e9)
+        return jnp.where(np.diff(levels, axis=0, prepend=-np.inf).T > 0, tracker.agreed(logits), -1e9)
 
     def loss(self, latent: Latent, values: Values) -> Metrics:
         tracker, logits = self.tracker, self._logits(latent)

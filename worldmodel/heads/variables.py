@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from parallel.mesh import DeviceMesh
 from worldmodel.core.codec import LatentShape
-from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.errors import require_positive, require_shares, require_whole_number
 from worldmodel.core.family import Action
 from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
@@ -23,7 +23,7 @@ from worldmodel.data.clips import Clips, Held
 from worldmodel.data.events import variable_events
 from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS, VARIABLES
 from worldmodel.heads.encoder import Transition, TransitionEncoder
-from worldmodel.layers.conditioning import feature_count, from_rest
+from worldmodel.layers.conditioning import feature_count, from_rest, own_first
 from worldmodel.layers.dense import Dense
 from worldmodel.layers.straight_through import straight_through
 
@@ -67,9 +67,7 @@ class VariablesConfig(HeadConfig):
     def __post_init__(self) -> None:
         require_positive(self, "layers", "width")
         require_whole_number("picture_width", self.picture_width, 0, 2**16)
-        for name in ("min_p", "edited_share"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
+        require_shares(self, "min_p", "edited_share")
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "VariableModel":
         return VariableModel(self, spec, latent, rngs)
@@ -89,7 +87,7 @@ class VariablesConfig(HeadConfig):
         # So that short episodes aren't left out for a few long ones.
         length = int(np.clip(np.median(reader.lengths), 2, length))
         clips = Clips(reader, VARIABLES, length, episodes=episodes, beside=beside)
-        events = variable_events(reader, Tracker(context.config.spec.variable_details))
+        events = variable_events(reader, context.config.tracker)
         return Task(loss, clips.favouring(events, EVENT_SHARE))
 
 
@@ -179,17 +177,12 @@ class VariableModel(nnx.Module):
         parts += [from_rest(self.spec, each) for each in (action, recent.action)]
         parts += [self.glance(recent)] if self.config.picture_width else []
         own = jnp.concatenate([*parts, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
-        everyone = jnp.concatenate([jnp.roll(own, -turn, axis=1) for turn in range(players)], axis=-1)
+        everyone = own_first(own)
         # Each variable's logits in turn, and then all their glides.
         owners = np.concatenate([np.nonzero(options.exists)[0], np.arange(len(tracker))])
         outputs = sum(trunk(everyone) * tracker.are(*TRUNKS[name])[owners] for name, trunk in self.trunks.items())
         # A picture that has diverged must not take the counts with it.
         outputs = jnp.nan_to_num(outputs).clip(-1e6, 1e6)
-
-        def agreed(each: Array) -> Array:
-            is_shared = np.array([variable.shared for variable in tracker.variables])
-            return jnp.where(is_shared.reshape(-1, *[1] * (each.ndim - 3)), each.mean(axis=1, keepdims=True), each)
-
         places = np.cumsum(options.exists).reshape(options.exists.shape) - 1
         is_stay = np.arange(len(options.exists[0])) == STAY
         logits = 4 * outputs[..., places] + FIRST_STAY * is_stay
@@ -198,9 +191,8 @@ class VariableModel(nnx.Module):
         is_inside = (tracker.seen("low")[:, None] <= results) & (results <= tracker.seen("high")[:, None])
         is_free = (tracker.are("angle") | (tracker.seen("glides") > 0))[:, None]
         is_allowed = options.exists & (is_inside | is_free | is_stay)
-        return jnp.where(is_allowed, agreed(logits), -1e9), agreed(outputs[..., -len(tracker) :]) * tracker.seen(
-            "usual"
-        )
+        glides = tracker.agreed(outputs[..., -len(tracker) :]) * tracker.seen("usual")
+        return jnp.where(is_allowed, tracker.agreed(logits), -1e9), glides
 
     def loss(self, clips: Tracked, actions: Array, latents: Array | None, keys: PRNGKeyArray) -> Metrics:
         """A change that is none of a variable's options teaches nothing."""

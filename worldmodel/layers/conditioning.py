@@ -41,6 +41,11 @@ def feature_count(spec: Spec) -> int:
     return len(from_rest(spec, spec.action()))
 
 
+def own_first(each: Float[Array, "*moments players features"]) -> Float[Array, "*moments players joined"]:
+    """Every player's features for each player, who comes first. So one network can serve them all."""
+    return jnp.concatenate([jnp.roll(each, -turn, axis=-2) for turn in range(each.shape[-2])], axis=-1)
+
+
 class Conditioning(nnx.Module):
     """One embedding of every player's last `moments` actions and of `levels` numbers from 0 to 1."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
 from worldmodel.core.family import FamilyConfig
 from worldmodel.layers.transformer import require_heads_fit
 
@@ -47,8 +47,7 @@ class DeltaSettings(FamilyConfig):
             require_whole_number(name, getattr(self, name), 0, MAX_SCROLL)
         if min(self.hud_top, self.hud_bottom) < 0:
             raise UserError(f"hud_top and hud_bottom must be from 0 up. Got {self.hud_top} and {self.hud_bottom}.")
-        if not 0 <= self.own_output_share <= 1:
-            raise UserError(f"own_output_share must be from 0 to 1, not {self.own_output_share}.")
+        require_shares(self, "own_output_share")
 
     @property
     def clip_frames(self) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Self
 
-from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
 from worldmodel.core.family import FamilyConfig
 from worldmodel.core.part import ADDED_LATER
 from worldmodel.layers.rotary import TIME_PERIOD
@@ -70,9 +70,7 @@ class DiTSettings(FamilyConfig):
         require_long_clips(self.clip_frames, self.window)
         if not self.edge_weight >= 0:
             raise UserError(f"edge_weight must be from 0 up, not {self.edge_weight}.")
-        for name in ("own_output_share", "worn_share", "pure_noise_share", "max_signal"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
+        require_shares(self, "own_output_share", "worn_share", "pure_noise_share", "max_signal")
 
     @property
     def context_frames(self) -> int:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from worldmodel.core.parameters import Table
 from worldmodel.core.spec import Spec
 from worldmodel.kernels.blocks import EPSILON
-from worldmodel.layers.conditioning import feature_count, from_rest
+from worldmodel.layers.conditioning import feature_count, from_rest, own_first
 from worldmodel.layers.dense import Dense
 from worldmodel.models.dit.grid import Whole
 
@@ -42,8 +42,7 @@ class Sketch(nnx.Module):
 
     def __call__(self, actions: Float[Array, "worlds frames players controls"]) -> Whole:
         (players, rows, columns, _), lead = self.backdrop.shape, actions.shape[:2]
-        own = from_rest(self.spec, actions)
-        everyone = jnp.concatenate([jnp.roll(own, -turn, axis=2) for turn in range(players)], axis=-1)
+        everyone = own_first(from_rest(self.spec, actions))
         stream = (
             jnp.matmul(cosines(columns), self.enter(everyone).reshape(*lead, players, COSINES, -1)) + self.place[...]
         )

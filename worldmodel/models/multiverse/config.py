@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, Self
 
-from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
 from worldmodel.core.family import FamilyConfig
 
 HEAD_SIZE = 32
@@ -48,9 +48,7 @@ class MultiverseSettings(FamilyConfig):
             raise UserError(f"context must rise from 1, as in 1 2 3 4 8, not {' '.join(map(str, self.context))}.")
         require_whole_number("the oldest frame of context", self.context[-1], 1, MAX_FRAMES)
         require_whole_number("horizon", self.horizon, self.scored_frames, MAX_FRAMES)
-        for name in ("own_output_share", "worn_share", "context_noise", "edge_weight"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise UserError(f"{name} must be from 0 to 1, not {getattr(self, name)}.")
+        require_shares(self, "own_output_share", "worn_share", "context_noise", "edge_weight")
 
     @property
     def context_frames(self) -> int:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 
-from worldmodel.core.errors import UserError, require_positive, require_whole_number
+from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
 from worldmodel.core.family import FamilyConfig
 from worldmodel.layers.rotary import TIME_PERIOD
 from worldmodel.layers.transformer import require_heads_fit
@@ -42,8 +42,7 @@ class TokenModelConfig(FamilyConfig):
         require_whole_number("window", self.window, 0, TIME_PERIOD // 2 - 1)
         require_whole_number("reach", self.reach, 0, MAX_REACH)
         require_long_clips(self.clip_frames, self.window)
-        if not 0 <= self.wear <= 1:
-            raise UserError(f"wear must be from 0 to 1, not {self.wear}.")
+        require_shares(self, "wear")
         if not isinstance(self.temperature, numbers.Real) or not 0 <= float(self.temperature) < math.inf:
             raise UserError(f"temperature must be a number from 0 up, not {self.temperature!r}.")
         if not isinstance(self.top_p, numbers.Real) or not 0 < float(self.top_p) <= 1:

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from worldmodel.core.errors import UserError, require_positive
+from worldmodel.core.errors import require_positive, require_shares
 from worldmodel.layers.transformer import Size
 from worldmodel.models.tokens.config import TokenModelConfig
 
@@ -26,8 +26,7 @@ class WHAMMSettings(TokenModelConfig):
         require_positive(self, "condition_width", "sampling_steps")
         if self.refiner_layers:
             require_positive(self, "refiner_layers")
-        if not 0 <= self.own_output_share <= 1:
-            raise UserError(f"own_output_share must be from 0 to 1, not {self.own_output_share}.")
+        require_shares(self, "own_output_share")
 
     @property
     def refiner(self) -> Size:
