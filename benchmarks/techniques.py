@@ -1,13 +1,13 @@
 """Adds each technique in turn, prints its figures and draws docs/techniques.png. It takes a quarter of an hour.
 
-With matplotlib installed: python benchmarks/techniques.py [UNDISTILLED]
+With matplotlib installed: python benchmarks/techniques.py MODEL UNDISTILLED
 
-The rows with four passes take the bundled model from before its distillation, which is in git's history:
+The two are a Doom model's folder, and its teacher's. The docs' figures are of these, from git's history:
 
-    distilled=$(git log --format=%h -S'"predictor"' -- worldmodel/pretrained/doom/model.json | tail -1)
-    mkdir -p runs/undistilled && git archive $distilled^:worldmodel/pretrained/doom | tar -x -C runs/undistilled
-
-UNDISTILLED is the folder of the bundled model's teacher. Given that, the rows with four passes use it.
+    mkdir -p runs/distilled runs/undistilled
+    git archive 15982bd:worldmodel/pretrained/doom | tar -x -C runs/distilled
+    first=$(git log 15982bd --format=%h -S'"predictor"' -- worldmodel/pretrained/doom/model.json | tail -1)
+    git archive $first^:worldmodel/pretrained/doom | tar -x -C runs/undistilled
 """
 
 import dataclasses
@@ -82,8 +82,7 @@ def print_table(header: str, rows: list[str]) -> None:
     print("".join(f"| {line} |\n" for line in lines), flush=True)
 
 
-def on_doom(store: Episodes, undistilled: Model) -> dict[str, dict[str, float]]:
-    model = Model.open("doom")
+def on_doom(store: Episodes, model: Model, undistilled: Model) -> dict[str, dict[str, float]]:
     each = benches(undistilled, store, [CACHED]) | benches(model, store, [name for name in ROWS if name != CACHED])
     paths = {name: (bench.step, bench.script(TIMED_FRAMES)) for name, bench in each.items()}
     rates = frame_rates({PLAIN: plain_path(each[CACHED], 30)} | paths)
@@ -96,7 +95,7 @@ def on_doom(store: Episodes, undistilled: Model) -> dict[str, dict[str, float]]:
 
     scores = "{skipped:.0%} | {motion:.3f} | {turning_late:.3f} | {detail:.3f} | {detail_late:.3f} | {psnr_gain:.2f}"
     print_table(
-        "`doom` | fps | × plain | Skipped | motion | turning_late | detail | detail_late | psnr_gain",
+        "Doom | fps | × plain | Skipped | motion | turning_late | detail | detail_late | psnr_gain",
         [
             f"{name} | {row['fps']:.1f} | {row['fps'] / rates[PLAIN]:.1f} | {scores.format(**row)}"
             for name, row in rows.items()
@@ -152,6 +151,7 @@ def draw(rows: dict[str, dict[str, float]]) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        unseen = record("doom", folder, CLIPS * 256, UNSEEN_SEED)
-        draw(on_doom(unseen, Model.open(sys.argv[1] if sys.argv[1:] else "doom")))
+        model, undistilled = map(Model.open, sys.argv[1:])
+        unseen = record("doom", folder, CLIPS * 256, UNSEEN_SEED, level=model.trained_on["source"]["level"])
+        draw(on_doom(unseen, model, undistilled))
         on_mid(unseen)

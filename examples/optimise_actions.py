@@ -1,4 +1,4 @@
-"""Finds the keys that lead to a short video, by gradient descent through the world model and the decoder."""
+"""Finds the steering that leads to a short video, by gradient descent through the world model and the decoder."""
 
 import jax
 import jax.numpy as jnp
@@ -6,29 +6,31 @@ import optax
 
 import worldmodel as wm
 
-engine = wm.load("doom")
+engine = wm.load("race")
 start, FRAMES = engine.reset(seed=0), 3
+for _ in range(20):
+    start, _ = engine.step(start, engine.spec.action(throttle=1))
 
 
-def video(weights: dict, actions: jax.Array) -> jax.Array:
+def video(weights: dict, steering: jax.Array) -> jax.Array:
+    actions = engine.spec.action(throttle=1) + steering[:, None] * engine.spec.action(steer=1)
     _, latents = jax.lax.scan(lambda state, action: engine.advance(state, action, weights=weights), start, actions)
     return engine.decode(latents[:, 0], weights=weights)
 
 
 @jax.jit
 @jax.value_and_grad
-def error(actions: jax.Array, weights: dict, goal: jax.Array) -> jax.Array:
-    return jnp.mean((video(weights, actions) - goal) ** 2)
+def error(steering: jax.Array, weights: dict, goal: jax.Array) -> jax.Array:
+    return jnp.mean((video(weights, steering) - goal) ** 2)
 
 
-goal = video(engine.weights, jnp.tile(engine.spec.action(left=1), (FRAMES, 1)))
-# At rest the model copies its last frame, so a small change of the keys would change nothing.
-actions, optimizer = jnp.full((FRAMES, len(engine.spec.controls)), 0.3), optax.adam(0.1)
-moments = optimizer.init(actions)
-for step in range(31):
-    loss, gradient = error(actions, engine.weights, goal)
+goal = video(engine.weights, jnp.full(FRAMES, -0.6))
+steering, optimizer = jnp.zeros(FRAMES), optax.adam(0.08)
+moments = optimizer.init(steering)
+for step in range(21):
+    loss, gradient = error(steering, engine.weights, goal)
     changes, moments = optimizer.update(gradient, moments)
-    actions = jnp.clip(optax.apply_updates(actions, changes), 0, 1)
+    steering = jnp.clip(optax.apply_updates(steering, changes), -1, 1)
     if step % 10 == 0:
         print(f"step {step}: error {loss:.5f}")
-print("The key held most:", engine.spec.controls[actions.sum(axis=0).argmax()])
+print(f"The wheel is at {steering.mean():.2f}, which is {'left' if steering.mean() < 0 else 'right'}")

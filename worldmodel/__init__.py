@@ -30,6 +30,7 @@ _HOMES = {
     "Matrix": "core.parameters:Matrix",
     "ParallelEnv": "environments.zoo:ParallelEnv",
     "Preset": "training.preset:Preset",
+    "Quests": "quests.quests:Quests",
     "Schedule": "core.schedule:Schedule",
     "Screen": "training.preset:Screen",
     "Spec": "core.spec:Spec",

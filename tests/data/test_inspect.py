@@ -36,7 +36,8 @@ def panning(control, frames=700, players=1):
 @pytest.mark.parametrize("early", [-1, 12])
 @pytest.mark.slow
 def test_a_shifted_log_of_doom_is_named_with_its_mend(doom_store, tmp_path, early):
-    found = warnings_of(tmp_path, doom_store.spec, [logged_early(episode, early) for episode in doom_store])
+    spec = doom_store.spec.with_variables(())
+    found = warnings_of(tmp_path, spec, [logged_early(episode, early) for episode in doom_store])
     assert f"with --shift {early}{'.' if early < 0 else ','}" in found
 
 
@@ -58,7 +59,7 @@ def test_any_kind_of_control_shows_a_shift_and_the_mend_counts_from_the_recordin
 
 def test_actions_that_have_nothing_to_do_with_the_picture_name_no_shift(doom_store, tmp_path):
     mixed = [wm.Episode(doom_store[n].frames, doom_store[n - 1].actions) for n in range(len(doom_store))]
-    wm.write_episodes(tmp_path, doom_store.spec, mixed)
+    wm.write_episodes(tmp_path, doom_store.spec.with_variables(()), mixed)
     assert summary.summarise(wm.open_episodes(tmp_path)).lag is None
 
 

@@ -120,7 +120,7 @@ def test_a_bundled_name_that_is_also_a_run_here_is_told_of_both(tmp_path, monkey
         (lambda e: e.step(e.reset(worlds=2), jnp.ones((2, 1, 1))), "one for each control"),
         (lambda e: e.step(e.reset(), [[1], [0, 1]]), "not an array of one shape"),
         (lambda e: e.step(e.step(e.reset(), RED), RED), "A state is what reset returns"),
-        (lambda e: wm.load("doom").step(e.reset(), np.zeros(7)), "of another model"),
+        (lambda e: wm.load("doom").step(e.reset(), np.zeros(8)), "of another model"),
         (
             lambda e: toy.engine(toy.model(wm.Spec(12, 16, 1, 30, ("red", "blue")))).step(e.reset(), RED),
             "another model",
@@ -153,11 +153,12 @@ def test_mistakes_are_explained(engine, call, message):
         call(engine)
 
 
-@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 0.52), ("int8", 0.3)])
+@pytest.mark.parametrize(("precision", "size", "levels"), [("bfloat16", 0.52, 2), ("int8", 0.3, 3)])
 @pytest.mark.slow
-def test_fewer_bits_round_the_frames_and_no_more(doom, precision, size):
+def test_fewer_bits_round_the_frames_and_no_more(doom, precision, size, levels):
     narrow, actions = wm.load("doom", precision=precision), [doom.spec.action(forward=1, left=1)] * 2
-    assert 0 < np.abs(toy.play(narrow, narrow.reset(), actions) - toy.play(doom, doom.reset(), actions)).mean() < 2
+    errors = np.abs(toy.play(narrow, narrow.reset(), actions) - toy.play(doom, doom.reset(), actions))
+    assert 0 < errors.mean() < levels
     narrow_bytes, wide_bytes = (sum(w.nbytes for w in jax.tree.leaves(each._weights)) for each in (narrow, doom))
     assert narrow_bytes <= size * wide_bytes
 

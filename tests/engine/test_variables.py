@@ -6,8 +6,10 @@ import turret
 from PIL import Image
 
 import worldmodel as wm
+from worldmodel.core.tracking import VALUE
 from worldmodel.engine.editing import Context
 from worldmodel.engine.speculation import Speculator, as_arrays
+from worldmodel.evaluation.uncached import Uncached
 
 ACTIONS = turret.episode(7, 13, players=2).actions
 
@@ -76,6 +78,18 @@ def test_under_jit_values_are_brought_into_range(engine):
         return engine.variables(engine.set_variables(state, shots=shots))["shots"]
 
     assert jax.jit(changed)(engine.reset(), np.array([9.0, np.nan])).tolist() == [[4, 3]]
+
+
+def test_with_no_cache_they_take_the_same_course(store):
+    model, first = turret.model(store, min_p=1, picture_width=0), {"shots": 3, "alarm": 0, "x": 8.0, "heading": 90}
+    engine, path = toy.engine(model), Uncached(model, 1, "float32", jitted=True)
+    given = model.starts[:1, None].repeat(3, axis=1), ACTIONS[None, :2], first
+    state = path.reset(*given)
+    for action in ACTIONS:
+        state, _ = path.step(state, action[None])
+    expected = course(engine, engine.reset(*given))[-1]
+    assert (expected != [*first.values()]).any()
+    np.testing.assert_allclose(state.variables[:, -1, :, VALUE], expected, atol=1e-3)
 
 
 def test_a_model_with_none_says_so():

@@ -8,8 +8,8 @@ import pytest
 import worldmodel as wm
 from worldmodel.cli import main
 from worldmodel.core.errors import UserError
+from worldmodel.engine.players import PLAYERS
 from worldmodel.evaluation.judging import event_counts, judged
-from worldmodel.evaluation.players import PLAYERS
 from worldmodel.evaluation.rules import kept
 
 RULES = """

@@ -19,7 +19,7 @@ from worldmodel.recipes.doom import game as real_doom
 
 
 def test_it_has_the_bundled_models_spec(doom_store, doom):
-    assert doom_store.spec == doom.spec
+    assert doom_store.spec == doom.spec.declared()
     assert sum(len(episode.frames) for episode in doom_store) == 1024
 
 

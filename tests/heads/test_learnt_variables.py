@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 import toy
@@ -7,6 +8,7 @@ import turret
 
 import worldmodel as wm
 from worldmodel.core.schedule import Imagination, Schedule
+from worldmodel.engine.model import Model
 from worldmodel.heads.agent import AgentConfig
 from worldmodel.heads.reward_model import RewardModelConfig
 
@@ -100,14 +102,25 @@ def test_every_later_stage_carries_the_variables(run, tmp_path, without_pictures
         practice=Imagination(2, 2, horizon=2),
     )
     tuned = wm.load(wm.train(preset, data=tmp_path / "store", out=tmp_path / "tuned", init=run, steps=2))
-    taught = wm.load(wm.train(turret.RECIPE, data=tmp_path / "store", out=tmp_path / "taught", teacher=run, steps=2))
+    student = dataclasses.replace(turret.RECIPE, distillation=few)
+    taught = wm.load(wm.train(student, data=tmp_path / "store", out=tmp_path / "taught", teacher=run, steps=2))
     for engine in (tuned, taught):
         assert engine.spec == wm.load(run).spec
         state = engine.set_variables(engine.reset(), shots=2)
         assert engine.variables(engine.step(state, engine.spec.action(fire=1))[0])["shots"] == 1
+    # The teacher's sketch is taken whole, and neither training nor its weight decay changes it.
+    before, after = (Model.open(each).dynamics.network for each in (run, tmp_path / "taught"))
+    assert jax.tree.all(jax.tree.map(np.array_equal, before.sketch, after.sketch))
+    assert not np.array_equal(before.head.weights[...], after.head.weights[...])
 
 
-def test_with_no_steps_the_variables_are_ignored(store, tmp_path, without_pictures):
+def test_a_sketch_is_never_left_at_random(store, tmp_path):
+    with pytest.raises(wm.UserError, match="A sketch must be trained"):
+        wm.train(dataclasses.replace(turret.RECIPE, sketch_training=Schedule()), data=store, out=tmp_path)
+
+
+def test_with_no_steps_the_variables_are_ignored_and_the_sketch_goes_too(run, store, tmp_path, without_pictures):
     preset = dataclasses.replace(turret.RECIPE, variables_training=Schedule())
-    engine = wm.load(wm.train(preset, data=store, out=tmp_path / "run", steps=2))
+    engine = wm.load(wm.train(preset, data=store, out=tmp_path, init=run, steps=2))
     assert engine.spec.variables == () and engine.variables(engine.reset()) == {}
+    assert Model.open(run).dynamics.network.has_sketch and not Model.open(tmp_path).dynamics.network.has_sketch

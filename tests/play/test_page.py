@@ -101,7 +101,7 @@ def test_the_speculation_switch(open_tab):
 def test_losing_focus_lets_go_of_every_key(open_tab):
     tab = open_tab()
     tab.page.keyboard.down("w")
-    tab.page.keyboard.down("Space")
+    tab.page.keyboard.down("f")
     tab.page.evaluate("dispatchEvent(new Event('blur'))")
     assert tab.inputs() == [{"forward": 1}, {"forward": 1, "fire": 1}, {}]
 
@@ -116,10 +116,19 @@ def test_pause_and_reset(open_tab):
     expect(tab.page.locator("#notice")).to_be_hidden()
     tab.wait_frames(3)
     assert np.abs(tab.picture() - before).mean() > 5
-    # Space fires. It doesn't press the button that was clicked last.
+    # Space jumps. It doesn't press the button that was clicked last.
     tab.page.keyboard.press("Space")
-    assert tab.inputs() == [{"fire": 1}, {}]
+    assert tab.inputs() == [{"jump": 1}, {}]
     assert [message["type"] for message in tab.sent].count("reset") == 1
+
+
+def test_a_quest_is_shown_as_text_and_only_if_the_server_has_them(open_tab):
+    page = open_tab().page
+    expect(page.locator("#quest")).to_be_hidden()
+    quest = {"state": "open", "text": "<b>Jump</b>", "value": 3, "progress": 0.5, "seconds": 9, "points": 20}
+    page.evaluate("async (quest) => (await import('./page/quest.js')).showQuest(quest)", quest)
+    expect(page.locator("#quest")).to_be_visible()
+    expect(page.locator("#goal")).to_have_text("<b>Jump</b> now 3 · 9 s · 20 points")
 
 
 def test_touch_on_a_phone(open_tab):

@@ -193,7 +193,7 @@ def test_fine_tuning_lowers_the_rates_once(tmp_path):
     tuned = wm.preset(tmp_path / "a.toml")
     assert tuned.dynamics_training.learning_rate == pytest.approx(wm.preset("tiny").dynamics_training.learning_rate / 5)
     write_preset(epath.Path(tmp_path / "b.toml"), tuned, False)
-    assert wm.preset(tmp_path / "b.toml") == tuned and tuned.dynamics.layers == 6
+    assert wm.preset(tmp_path / "b.toml") == tuned and tuned.dynamics.layers == 4
     assert starting_from(dataclasses.replace(wm.preset("tiny"), init="doom"), None, None) == tuned
     assert starting_from(tuned, "doom-wham", None).dynamics_training == tuned.dynamics_training
     on_codec = starting_from(wm.preset("tiny"), None, "doom")

@@ -8,7 +8,7 @@ from worldmodel.games.job import own_rules
 from worldmodel.games.recording import record
 from worldmodel.recipes.doom import hud
 from worldmodel.recipes.doom.barrels import bearing
-from worldmodel.recipes.doom.rules import rules, shells_shown
+from worldmodel.recipes.doom.rules import is_barrel, rules, shells_shown
 from worldmodel.recipes.doom.spec import BARRELS, SHELLS
 
 
@@ -41,6 +41,10 @@ def test_the_real_game_keeps_the_rules_that_are_read_from_it(store):
         assert (shells_shown(each.frames[:, 0]) == each.extras["ammo"][:, 0]).all()
     counts = event_counts([judged(rules, each.frames, each.actions, 1) for each in store])
     assert all(each["due"] and not each["missed"] + each["uncaused"] for each in counts.values())
+
+
+def test_the_count_of_shells_is_not_taken_for_a_barrel():
+    assert not is_barrel(hud.with_ammo(np.zeros((96, 128, 3), np.uint8), SHELLS, 1)).any()
 
 
 def test_a_gun_that_never_runs_out_and_a_barrel_that_survives_are_faults(store):

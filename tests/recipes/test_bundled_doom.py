@@ -13,6 +13,9 @@ from worldmodel.engine.model import BUNDLED, Model, bundled_names
 from worldmodel.evaluation.action_prediction import hit_rates
 from worldmodel.evaluation.bench import flops_per_frame
 from worldmodel.evaluation.scores import edge_strength, psnr
+from worldmodel.games.recording import record
+from worldmodel.recipes.doom.rules import is_barrel
+from worldmodel.recipes.doom.spec import BARRELS, SHELLS
 from worldmodel.training.preset_file import find_preset
 
 TOKEN_MODELS = ["doom-wham", "doom-whamm"]
@@ -37,12 +40,17 @@ def test_the_weights_are_within_their_budgets():
 
 def test_it_is_the_doom_preset_and_within_its_flops():
     model, preset = Model.open("doom"), find_preset("doom")
-    assert model.config == dataclasses.replace(preset.model_config, dynamics=preset.dynamics.distilled())
+    unmeasured = model.config.with_parts(variables=None, reader=None)
+    expected = dataclasses.replace(preset.model_config, dynamics=preset.dynamics.distilled())
+    assert dataclasses.replace(unmeasured, spec=model.config.spec.with_variables(())) == expected
+    assert (model.config.heads["variables"], model.config.heads["reader"]) == (preset.variables, preset.reader)
     assert flops_per_frame(model.config, preset.dynamics.sampling_steps) <= 2e9
 
 
-def test_its_guesser_is_no_worse_than_repeating_and_catches_changes(doom_store):
-    rates = hit_rates(Model.open("doom").parts["guesser"], doom_store)
+@pytest.mark.slow
+def test_its_guesser_is_no_worse_than_repeating_and_catches_changes(tmp_path):
+    # The two differ in about one action of a hundred, so a small store can't tell them apart.
+    rates = hit_rates(Model.open("doom").parts["guesser"], record("doom", tmp_path, frames=8192, seed=1000))
     assert rates["one_guess"] >= rates["repeat"]
     assert rates["two_guesses_on_changes"] >= 0.3
 
@@ -97,6 +105,22 @@ def test_firing_flashes_and_the_gun_comes_back(doom, seed):
     assert psnr(frames[-1], frames[1]) > psnr(frames[5], frames[1]) + 2
 
 
+def test_a_shot_barrel_is_still_gone_after_a_full_turn_and_can_be_put_back(doom):
+    def yellow(state, frames, **keys):
+        for _ in range(frames):
+            state, view = doom.step(state, doom.spec.action(**keys))
+        return state, is_barrel(np.asarray(view))[..., 48:80].sum()
+
+    x, y = BARRELS["barrel_1"]
+    state, there = yellow(doom.set_variables(doom.reset(), x=x - 150, y=y - 50, angle=18.4), 5)
+    state, unshot = yellow(state, 60, left=1)
+    state, _ = yellow(yellow(state, 1, fire=1)[0], 10)
+    state, shot = yellow(state, 60, left=1)
+    assert doom.variables(state)["ammo"] == SHELLS - 1
+    _, put_back = yellow(doom.set_variables(state, barrel_1=1), 5)
+    assert min(there, unshot, put_back) > 300 and shot < 20
+
+
 @pytest.mark.slow
 def test_a_minute_of_rest_leaves_the_picture_still(doom):
     actions = [doom.spec.action(forward=1, left=1)] * 10 + [doom.spec.action()] * (5 + round(60 * doom.spec.fps))
@@ -107,6 +131,6 @@ def test_a_minute_of_rest_leaves_the_picture_still(doom):
 @pytest.mark.slow
 def test_after_2000_frames_the_picture_is_still_sharp(doom, doom_store):
     recorded = np.concatenate([episode.actions for episode in doom_store])
-    frames = toy.play(doom, doom.reset(), np.resize(recorded, (2000, 1, 7)))[:, -300::5, 0].astype(np.uint8)
+    frames = toy.play(doom, doom.reset(), np.resize(recorded, (2000, 1, 8)))[:, -300::5, 0].astype(np.uint8)
     real = np.stack([episode.frames[::8, 0] for episode in doom_store])
-    assert edge_strength(frames) >= 0.7 * edge_strength(real)
+    assert edge_strength(frames) >= 0.85 * edge_strength(real)

@@ -33,6 +33,7 @@ RECIPE = dataclasses.replace(
     dynamics_training=Schedule(600, 8, 2e-2, save_every=1000),
     variables=HEAD,
     variables_training=Schedule(500, 16, 2e-2, save_every=1000),
+    sketch_training=Schedule(300, 16, 2e-2, save_every=1000),
     reader=READER,
     reader_training=Schedule(500, 16, 2e-2, save_every=1000),
 )
@@ -88,10 +89,10 @@ def store(path, players=1, episodes=24):
     return wm.open_episodes(path)
 
 
-def model(recorded, codec=toy.CODEC, dynamics=DIT, predictor=None):
+def model(recorded, codec=toy.CODEC, dynamics=DIT, predictor=None, **head):
     """With random weights, and variables that change at nearly every step."""
     seen = recorded.spec.with_variables(measured(recorded.reader, VARIABLES, recorded.spec.players))
-    heads = {"variables": dataclasses.replace(HEAD, picture_width=4, min_p=0), "reader": READER}
+    heads = {"variables": dataclasses.replace(HEAD, **{"picture_width": 4, "min_p": 0} | head), "reader": READER}
     fresh = Model.untrained(ModelConfig(seen, codec, dynamics, heads).with_parts(predictor=predictor), 0)
     values = np.tile(np.float32([3, 0, 7.5, 90]), (1, seen.players, 1))
     return dataclasses.replace(fresh, parts=toy.shaken(fresh.parts), start_values=values)

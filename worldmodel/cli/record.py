@@ -29,8 +29,8 @@ class Record:
     """How many the store is to hold: 20,480 by default. With --human, how many to play: by default, until Ctrl-C."""
     seed: int = 0
     level: str | None = None
-    """For doom: barrels, or one of ViZDoom's scenarios, such as deadly_corridor, in place of our courtyard. For
-    race: varied, in which the scenery, the weather and the light change, with captions."""
+    """For doom: courtyard, which is our own level without its barrels, or one of ViZDoom's, such as deadly_corridor.
+    For race: varied, in which the scenery, the weather and the light change, with captions."""
     size: str | None = None
     """The frames' width and height, as in 128x96. By default, the game's own."""
     policy: str | None = None

@@ -117,13 +117,16 @@ class FamilyConfig(PartConfig):
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> Family:
         raise NotImplementedError
 
-    # A field or a property may take the place of any of these three.
+    # A field or a property may take the place of any of these.
     context_frames = cast(Any, 1)
     """How many of the latest frames `begin` is given, at most."""
     clip_frames = cast(Any, property(lambda self: self.context_frames + 1))
     """The length of a training clip."""
     sampling_steps = cast(Any, 1)
     """The default for `steps`."""
+    sketch_path = cast(Any, "")
+    """The attribute that draws a latent from the game's variables, if there are any. It has `loss(latents, actions)`,
+    is trained first, on single frames, and then stays as it is."""
 
     def distilled(self) -> Self:
         """The settings that the same weights have once they have learnt from a teacher."""

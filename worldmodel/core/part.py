@@ -53,6 +53,8 @@ class Task:
     """Whether the devices of `seq` each return a share of the means. Otherwise all return the whole."""
     config: Any = None
     """The part's settings afterwards, if the stage changes them."""
+    fixed: str = ""
+    """An attribute of the network that an earlier stage has finished, and this one leaves alone."""
 
 
 class Stage(NamedTuple):

@@ -74,6 +74,11 @@ class Channels:
         return latents[:, -1].reshape(len(latents), -1)[:, -self.style :] if self.style else None
 
 
+def has_variables(spec: Spec) -> bool:
+    """Of a family's spec."""
+    return "<variables 0>" in spec.controls
+
+
 def with_style(scene: Array, style: Array | None) -> Array:
     """Every place of a latent gets the style's channels after its own."""
     if style is None:
@@ -104,27 +109,33 @@ class Sampler:
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, variables: Tracked | None = None) -> Any:
         """`variables` are of each of the latents."""
-        later = None if variables is None or not actions.shape[1] else variables[:, 1:]
-        scene, conditions = self.channels.scene(latents), self.channels.conditions(actions, None, later)
+        scene, conditions = self.channels.scene(latents), self._of_clip(actions, variables)
         state = self.family.begin(scene, conditions, keys, self.seq, self.steps)
         chex.assert_tree_shape_prefix(state, (len(keys),), custom_message="A state's arrays must have worlds first.")
         return state
 
     def advance(self, state: Any, steering: Steering, keys: PRNGKeyArray) -> tuple[Any, Latent]:
-        conditions = self.channels.conditions(steering.action, steering.prompt, steering.variables)
-        after, scene = self.family.advance(state, conditions, keys, self.seq, self.steps)
+        after, scene = self.family.advance(state, self._of_frame(steering), keys, self.seq, self.steps)
         must = "advance must return a state like the one from begin."
         chex.assert_trees_all_equal_shapes_and_dtypes(state, after, custom_message=must)
         return after, with_style(scene, steering.style)
 
     def skip(self, state: Any, advanced: Any, skips: Bool[Array, " worlds"], steering: Steering, latent: Latent) -> Any:
-        conditions = self.channels.conditions(steering.action, steering.prompt, steering.variables)
-        return self.family.skip(state, advanced, skips, conditions, self.channels.scene(latent))
+        return self.family.skip(state, advanced, skips, self._of_frame(steering), self.channels.scene(latent))
 
     def suggest(self, state: Any, keys: PRNGKeyArray) -> Action:
         return self.channels.controls(self.family.suggest(state, keys, self.seq))
 
-    def advance_uncached(self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray) -> Latent:
-        conditions = jax.tree.map(self.channels.conditions, (actions, action))
-        scene = self.family.advance_uncached(self.channels.scene(latents), *conditions, keys, self.steps)
+    def advance_uncached(
+        self, latents: Latents, actions: Actions, variables: Tracked | None, steering: Steering, keys: PRNGKeyArray
+    ) -> Latent:
+        past, newest = self._of_clip(actions, variables), self._of_frame(steering)
+        scene = self.family.advance_uncached(self.channels.scene(latents), past, newest, keys, self.steps)
         return with_style(scene, self.channels.style_of(latents))
+
+    def _of_clip(self, actions: Actions, variables: Tracked | None) -> Array:
+        later = None if variables is None or not actions.shape[1] else variables[:, 1:]
+        return self.channels.conditions(actions, None, later)
+
+    def _of_frame(self, steering: Steering) -> Array:
+        return self.channels.conditions(steering.action, steering.prompt, steering.variables)

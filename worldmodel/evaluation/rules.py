@@ -8,9 +8,9 @@ import numpy as np
 from worldmodel.data.clips import Clips
 from worldmodel.data.store import Episodes
 from worldmodel.engine.engine import Engine
+from worldmodel.engine.players import PLAYERS
 from worldmodel.engine.replay import replay
 from worldmodel.evaluation.judging import CLEAN_ROLLOUTS, Rules, event_counts, judged, require_same_names, shares
-from worldmodel.evaluation.players import PLAYERS
 from worldmodel.progress import progress_bar
 
 SECONDS, GAME_SECONDS = 10, 60

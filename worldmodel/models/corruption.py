@@ -4,7 +4,7 @@ A network that can always copy the last frame never learns the place, and in pla
 pictures to copy. So parts are hidden, blurred and buried in noise, and it has to draw them from memory.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ Whole = Float[Array, "*frames players rows columns channels"]
 class Corruption(NamedTuple):
     """For each frame. Every field broadcasts against the latents."""
 
-    blur: Array
-    noise: Array
-    kept: Array
+    blur: Any
+    noise: Any
+    kept: Any
 
     @classmethod
     def draw(

@@ -45,7 +45,10 @@ class Reset: ...
 class Shown: ...
 
 
-Message = Hold | Sit | Pause | Rewind | Reset | Shown | Switches
+class AskForQuest: ...
+
+
+Message = Hold | Sit | Pause | Rewind | Reset | Shown | AskForQuest | Switches
 
 
 def parse(text: object, spec: Spec) -> Message:
@@ -70,12 +73,15 @@ def parse(text: object, spec: Spec) -> Message:
             return Rewind(_seconds(seconds))
         case {"type": "reset"}:
             return Reset()
+        case {"type": "quest"}:
+            return AskForQuest()
         case {"type": "shown"}:
             return Shown()
     raise UserError(
         'A message must be {"type": "input", "controls": {…}}, {"type": "pause", "paused": true or false}, '
         '{"type": "switches", "extrapolate": true or false, "speculate": true or false}, '
-        '{"type": "sit", "seats": […]}, {"type": "rewind", "seconds": 3}, {"type": "reset"} or {"type": "shown"}.'
+        '{"type": "sit", "seats": […]}, {"type": "rewind", "seconds": 3}, {"type": "reset"}, {"type": "quest"} '
+        'or {"type": "shown"}.'
     )
 
 

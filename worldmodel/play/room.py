@@ -14,7 +14,7 @@ import numpy as np
 from worldmodel.core.errors import UserError
 from worldmodel.play import messages
 from worldmodel.play.inputs import Inputs
-from worldmodel.play.world import Editable, Frame, Move, RoomBackend, Switches
+from worldmodel.play.world import Editable, Frame, Move, Questing, RoomBackend, Switches
 
 # For this long, a dropped player's seat goes to nobody else.
 SEAT_KEPT_SECONDS = 60
@@ -145,6 +145,14 @@ class Room:
                 self.change = self.world.restart
             case messages.Rewind(seconds):
                 self.go_back_to(self, seconds)
+            case messages.AskForQuest():
+                if not isinstance(self.world, Questing):
+                    raise UserError("This is the real game, which has no quests.")
+                self.world.ask_for_quest(own[0])
+
+    def quest_of(self, guest: Guest) -> dict[str, Any] | None:
+        own = self.seats_of(guest)
+        return self.world.quest(own[0]) if own and isinstance(self.world, Questing) else None
 
     def go_back_to(self, source: "Room", seconds: float) -> None:
         self.edit(functools.partial(self.editable.resume, source.editable.earlier(seconds)))

@@ -4,8 +4,9 @@ import asyncio
 import concurrent.futures
 import functools
 import itertools
+import secrets
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import simplejpeg
@@ -17,6 +18,7 @@ from worldmodel.engine.past import Copy, Past
 from worldmodel.engine.speculation import Moment, Speculator, as_arrays
 from worldmodel.pictures import split_views
 from worldmodel.play.ahead import Made, NextFrame, compressed, made
+from worldmodel.play.questing import QuestFinder, RoomQuests
 from worldmodel.play.world import Arrays, Frame, Move, Switches
 
 Result = TypeVar("Result")
@@ -31,7 +33,7 @@ class Service:
         self.spec, self.fps, self.speculator = engine.spec, fps or engine.spec.fps, Speculator(engine, guesses)
         self.offered = Switches(engine.program.options.extrapolate > 0, guesses > 0, engine.program.plays_itself)
         self.context_frames, self.has_agent = engine.config.dynamics.context_frames, engine.has_agent
-        self.prompt_encoder = engine.prompt_encoder
+        self.prompt_encoder, self.quest_finder = engine.prompt_encoder, QuestFinder.of(engine)
         self.at_first, self.seeds = at_first or self.offered._replace(autopilot=False), itertools.count()
         # One thread runs the engine, in the order asked, so the sockets stay responsive.
         self.worker = concurrent.futures.ThreadPoolExecutor(1)
@@ -78,6 +80,8 @@ class Service:
         # Or a world that stands still would keep the whole of its last batch in memory.
         for world in self._stepped - worlds:
             await world.stand_apart()
+        for world in worlds:
+            await world.give_prizes()
         self._stepped, most = worlds, self.sizes[-1]
         return [each for at in range(0, len(moves), most) for each in await self._step_batch(moves[at : at + most])]
 
@@ -106,6 +110,8 @@ class Service:
 
     def close(self) -> None:
         self.worker.shutdown()
+        if self.quest_finder:
+            self.quest_finder.thread.shutdown(cancel_futures=True)
 
 
 class ModelWorld:
@@ -115,12 +121,16 @@ class ModelWorld:
         self.next = NextFrame(self._speculator, service.worker, service.template)
         self.spec, self._frame = service.spec, 0
         self._past = service.empty_past()
+        self._quests = service.quest_finder and RoomQuests(service.quest_finder, secrets.randbits(32))
         # As JPEGs, which have been made in any case.
         self._recent: tuple[tuple[Awaitable[bytes], np.ndarray], ...] = ()
 
     def move_on(self, result: Made, action: np.ndarray) -> Frame:
         action = action.reshape(self.spec.players, -1)
         self.go_to(result.outcome.moment)
+        if self._quests:
+            self._quests.observe(self.next.moment, action)
+            self._quests.search(lambda: self._on_worker(self._speculator.copy, self.next.moment))
         self._frame, is_new = self._frame + 1, not self._recent
         self._recent = (*self._recent, (result.jpeg, action))
         self._recent = self._recent[-self._service.context_frames :]
@@ -130,7 +140,7 @@ class ModelWorld:
         return Frame(result.jpeg, result.outcome.skipped, result.was_guessed, action)
 
     def go_to(self, moment: Moment) -> None:
-        self.leave()
+        self.next.abandon()
         self.next = NextFrame(self._speculator, self._service.worker, moment)
 
     async def restart(self) -> None:
@@ -139,6 +149,7 @@ class ModelWorld:
     async def start_from(self, context: Context | tuple[()]) -> None:
         self.go_to(await self._on_worker(self._speculator.start, next(self._service.seeds), context, self.next.moment))
         self._recent = ()
+        self._drop_quests()
 
     async def prompt(self, numbers: np.ndarray) -> None:
         self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, numbers))
@@ -161,6 +172,23 @@ class ModelWorld:
     async def resume(self, past: Past[Awaitable[Moment]]) -> None:
         self._past, (self._frame, saved, self._recent) = past, past.kept[-1]
         self.go_to(await self._on_worker(self._speculator.copy, await saved))
+        self._drop_quests()
+
+    def ask_for_quest(self, seat: int) -> None:
+        if self._quests is None:
+            raise UserError("Quests need a model that has variables, served on one device.")
+        self._quests.ask(seat)
+
+    def quest(self, seat: int) -> dict[str, Any] | None:
+        return self._quests and self._quests.describe(seat)
+
+    async def give_prizes(self) -> None:
+        if (quests := self._quests) and quests.has_prizes:
+            self.go_to(await self._on_worker(lambda: quests.with_prizes(self._speculator.copy(self.next.moment))))
+
+    def _drop_quests(self) -> None:
+        if self._quests:
+            self._quests.drop()
 
     async def stand_apart(self) -> None:
         if self.next.moment.company > 1:
@@ -172,6 +200,7 @@ class ModelWorld:
 
     def leave(self) -> None:
         self.next.abandon()
+        self._drop_quests()
 
     def copy(self) -> Awaitable[Callable[[], Arrays]]:
         moment = self.next.moment

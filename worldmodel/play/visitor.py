@@ -118,7 +118,7 @@ class Visitor:
             self._may_send.set()
 
     def _view(self, room: Room, description: dict[str, Any]) -> dict[str, Any]:
-        return {"room": description, "seats": room.seats_of(self), "key": self.key}
+        return {"room": description, "seats": room.seats_of(self), "key": self.key, "quest": room.quest_of(self)}
 
     async def _listen(self, room: Room, on_input: Callable[[], None]) -> None:
         async for received in self._socket:

@@ -77,6 +77,16 @@ class Editable(Protocol):
     async def resume(self, past: Any) -> None: ...
 
 
+@runtime_checkable
+class Questing(Protocol):
+    """A world that may have quests."""
+
+    def ask_for_quest(self, seat: int) -> None: ...
+
+    def quest(self, seat: int) -> dict[str, Any] | None:
+        """How that seat's stands, for its page. None if the world has no quests."""
+
+
 class Move(NamedTuple):
     world: World
     action: Float32[np.ndarray, "players controls"]

@@ -6,6 +6,7 @@ from typing import Any
 from etils import epath
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.parameters import named_weights
 from worldmodel.core.spec import Spec
 from worldmodel.data.identity import identity_of_store
 from worldmodel.data.sequences import SequenceReader, finished_parts
@@ -25,7 +26,7 @@ from worldmodel.training.folder import (
     is_run,
     with_checkpoints,
 )
-from worldmodel.training.stages import stages_of
+from worldmodel.training.stages import SKETCH, stages_of
 
 # What the latents, and a codec that is not trained, follow from.
 MADE_BEFORE_TRAINING = ("spec", "codec", "prompts", "store_identity")
@@ -86,12 +87,18 @@ def _header(run: epath.Path) -> dict[str, Any]:
 
 def _free_parts(run: epath.Path, header: dict[str, Any], config: ModelConfig) -> list[str]:
     """A part's settings are free until its first stage has a checkpoint. The codec's never are."""
+    firsts = {part: [stage.name for stage in stages[:1]] for part, stages in stages_of(config).items()}
     # Given a teacher, distillation may be the world model's first stage.
-    firsts = {
-        part: [stage.name for stage in stages[: 2 if part == "dynamics" and header.get("teacher") else 1]]
-        for part, stages in stages_of(config).items()
-    }
+    firsts["dynamics"] = ["dynamics", *["distillation"] * bool(header.get("teacher"))]
+    if _sketch_shapes(ModelConfig.from_json(header)) != _sketch_shapes(config):
+        firsts["dynamics"].append(SKETCH)
     return [part for part, names in firsts.items() if part != "codec" and names and not with_checkpoints(run, *names)]
+
+
+def _sketch_shapes(config: ModelConfig) -> dict[str, Any]:
+    path = config.dynamics.sketch_path
+    weights = named_weights(config.abstract()["dynamics"]) if path else {}
+    return {name: each.shape for name, each in weights.items() if name.startswith(f"{path}.")}
 
 
 def _clear(run: epath.Path) -> None:

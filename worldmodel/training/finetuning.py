@@ -35,6 +35,8 @@ def for_finetuning(preset: Preset, init: ModelConfig) -> Preset:
 
     changes = {"codec": init.codec.base, "dynamics": init.dynamics.undistilled()}
     changes |= gentler("codec_training", steps=0) | gentler("dynamics_training")
+    if init.dynamics.sketch_path:
+        changes |= gentler("sketch_training")
     for name, head in init.heads.items():
         if head.is_inherited and hasattr(preset, name):
             changes |= {name: head} | gentler(head.stages()[0].schedule)
@@ -78,7 +80,7 @@ def inherited(init: Model, config: ModelConfig, preset: Preset) -> dict[str, dic
             _shapes(wanted[part]),
         )
         given[part] = {name: weight for name, weight in weights.items() if weight.shape == shapes.get(name)}
-        fresh += [f"{part}.{name}" for name in weights if name not in given[part]]
+        fresh += [f"{part}.{name}" for name in weights if name in shapes.keys() - given[part].keys()]
     if not preset.codec_training.steps and any(name.startswith("codec.") for name in fresh):
         raise UserError("That model's codec is made for frames of another size. Give --codec-training.steps too.")
     if fresh:

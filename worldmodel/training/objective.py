@@ -17,7 +17,7 @@ from parallel.layout import Layout
 from parallel.mesh import DeviceMesh
 from worldmodel.codecs.critics import Critics, loss_with_critics
 from worldmodel.core.codec import LatentShape
-from worldmodel.core.family import Teacher
+from worldmodel.core.family import Actions, Latents, Teacher
 from worldmodel.core.part import Batch, Loss, Metrics
 from worldmodel.core.sampler import Channels
 from worldmodel.data.variables import VARIABLES
@@ -36,6 +36,7 @@ class Objective:
     """One clip, or its shapes."""
     frozen: Any = None
     splits_seq: bool = False
+    fixed: str = ""
 
     @functools.cached_property
     def abstract(self) -> Any:
@@ -80,7 +81,8 @@ def objective_for(config: ModelConfig, stage: StageName, teacher_steps: int = 0)
         "actions": jax.ShapeDtypeStruct((length - 1, spec.players, len(spec.controls)), jnp.float32),
     }
     loss, teacher = family_loss(config.channels, teacher_steps), family if stage == "distillation" else None
-    return Objective(lambda: config.build(0)["dynamics"], loss, clip, teacher, family.splits_seq)
+    fixed = config.dynamics.sketch_path
+    return Objective(lambda: config.build(0)["dynamics"], loss, clip, teacher, family.splits_seq, fixed)
 
 
 def codec_loss(critics: Critics) -> Loss:
@@ -91,10 +93,14 @@ def codec_loss(critics: Critics) -> Loss:
     return loss
 
 
+def family_inputs(channels: Channels, batch: Batch) -> tuple[Latents, Actions]:
+    variables = batch[VARIABLES][:, 1:] if VARIABLES in batch else None
+    return channels.scene(batch["latents"]), channels.conditions(batch["actions"], batch.get(PROMPTS), variables)
+
+
 def family_loss(channels: Channels, teacher_steps: int = 0) -> Loss:
     def loss(family: Any, teacher: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
-        variables = batch[VARIABLES][:, 1:] if VARIABLES in batch else None
-        clips = channels.scene(batch["latents"]), channels.conditions(batch["actions"], batch.get(PROMPTS), variables)
+        clips = family_inputs(channels, batch)
         if teacher is None:
             return family.loss(*clips, keys, mesh.seq, batch["progress"])
         return family.distillation_loss(*clips, keys, mesh.seq, batch["progress"], Teacher(teacher, teacher_steps))

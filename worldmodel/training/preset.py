@@ -30,7 +30,7 @@ from worldmodel.kernels.backend import Backend
 from worldmodel.training.prompting import Prompting
 
 # Most stores have no use for these, so a layout never has to suit them. Their batches are rounded up to suit it.
-FOR_VARIABLES = ("variables_training", "reader_training")
+FOR_VARIABLES = ("variables_training", "reader_training", "sketch_training")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,6 +105,8 @@ class Preset:
     """With 0 steps, the store's variables are ignored."""
     reader: VariableReaderConfig = dataclasses.field(default_factory=VariableReaderConfig, kw_only=True)
     reader_training: Schedule = dataclasses.field(default=Schedule(1000, 32, 5e-3, save_every=2000), kw_only=True)
+    sketch_training: Schedule = dataclasses.field(default=Schedule(4000, 64, 6e-3, save_every=2000), kw_only=True)
+    """If the world model has a sketch, and the store has variables."""
 
     def __post_init__(self) -> None:
         for name, wanted in typing.get_type_hints(type(self)).items():

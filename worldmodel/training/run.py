@@ -67,6 +67,10 @@ def train(
         raise UserError("The teacher takes no prompts, and so can't teach them. Give --prompting.numbers 0.")
     config = config.with_parts(prompts=captions and captions.config)
     weights, path = inherited(init, config, preset) if init else {}, absolute(out)
+    sketch = preset.dynamics.sketch_path
+    is_given = goes_on_from(teacher, preset.dynamics) or any(n.startswith(sketch) for n in weights.get("dynamics", ()))
+    if sketch and spec.variables and not (preset.sketch_training.steps or is_given):
+        raise UserError("A sketch must be trained. Give --sketch-training.steps, or --dynamics.sketch-width 0.")
     origins = {"seed": preset.seed, **sources, "optimizer": optimizer and _state_digest(optimizer, config)}
     with folder.held(path):
         preset = dataclasses.replace(preset, held_out=claim(path, config, store, origins, preset.held_out))

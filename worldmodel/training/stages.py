@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from jaxtyping import PRNGKeyArray
+
+from parallel.mesh import DeviceMesh
 from worldmodel.codecs.quantisers import usage
-from worldmodel.core.part import RunContext, Stage, Task
+from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.data.clips import Clips
 from worldmodel.data.events import rare_events, together, variable_events
 from worldmodel.data.variables import VARIABLES
@@ -12,15 +15,21 @@ from worldmodel.engine.model import Model
 from worldmodel.layers.resnet import open_resnet
 from worldmodel.progress import say
 from worldmodel.training.edits import Edits
-from worldmodel.training.objective import PROMPTS, codec_loss, family_loss
+from worldmodel.training.objective import PROMPTS, codec_loss, family_inputs, family_loss
+
+SKETCH = "sketch"
+# Of the sketch's frames. Few show what an event looks like.
+EVENT_SHARE = 0.1
 
 
 def stages_of(config: ModelConfig) -> dict[str, tuple[Stage, ...]]:
     """By part, in order."""
+    sketch = Stage(SKETCH, "sketch_training", _sketch, path=config.dynamics.sketch_path)
     standard = {
         "codec": (Stage("codec", "codec_training", _codec, path=config.codec.base_path),),
         "dynamics": (
-            Stage("dynamics", "dynamics_training", _dynamics),
+            *[sketch] * bool(sketch.path and config.tracker),
+            Stage("dynamics", "dynamics_training", _dynamics, after=(SKETCH,)),
             Stage("distillation", "distillation", _distillation, after=("dynamics",)),
         ),
     }
@@ -57,6 +66,19 @@ def _codec(context: RunContext) -> Task:
     )
 
 
+def _sketch(context: RunContext) -> Task | None:
+    if goes_on_from(context.teacher, context.preset.dynamics):
+        return None
+    channels = context.config.channels
+
+    def loss(sketch: Any, _: None, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
+        latents, conditions = family_inputs(channels, batch)
+        return sketch.loss(latents[:, 1:], conditions)
+
+    events = variable_events(context.latents, channels.tracker)
+    return Task(loss, _clips(context, 2).favouring(events, EVENT_SHARE))
+
+
 def _dynamics(context: RunContext) -> Task | None:
     latent = context.parts["codec"].latent
     if latent.levels and not latent.is_picture:
@@ -69,14 +91,20 @@ def _distillation(context: RunContext) -> Task:
     return _family(context, teacher, context.preset.dynamics.distilled())
 
 
+def _clips(context: RunContext, length: int) -> Clips:
+    channels = context.config.channels
+    between, beside = ["actions", *[PROMPTS] * bool(channels.prompt)], [VARIABLES] * bool(channels.tracker)
+    return Clips(context.latents, "latents", length, between, beside=beside)
+
+
 def _family(context: RunContext, teacher: Any = None, after: Any = None) -> Task:
     config, channels = context.config, context.config.channels
-    between, beside = ["actions", *[PROMPTS] * bool(channels.prompt)], [VARIABLES] * bool(channels.tracker)
-    clips = Clips(context.latents, "latents", config.dynamics.clip_frames, between, beside=beside)
+    clips = _clips(context, config.dynamics.clip_frames)
     if share := context.preset.rare_share:
         changes = [variable_events(context.latents, channels.tracker)] if channels.tracker else []
         clips = clips.favouring(together(rare_events(context.latents), *changes), share)
     if channels.tracker and (share := config.heads["variables"].edited_share):
         clips = clips.editing(Edits(context.latents, channels.tracker), share)
     loss = family_loss(channels, context.preset.teacher_steps)
-    return Task(loss, clips, teacher, splits_seq=config.abstract()["dynamics"].splits_seq, config=after)
+    splits_seq = config.abstract()["dynamics"].splits_seq
+    return Task(loss, clips, teacher, splits_seq=splits_seq, config=after, fixed=config.dynamics.sketch_path)

@@ -17,7 +17,7 @@ FEWEST_STEPS = FIRST_ESTIMATE + 2
 # The last checkpoint, its scores and its pictures.
 ENDING_SECONDS = 5
 # Of the minutes that are left, if the game has variables.
-VARIABLE_SHARES = {"variables_training": 0.12, "reader_training": 0.03}
+VARIABLE_SHARES = {"variables_training": 0.12, "reader_training": 0.03, "sketch_training": 0.15}
 
 
 class Times(NamedTuple):

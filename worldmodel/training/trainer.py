@@ -32,7 +32,7 @@ from worldmodel.training.preset import Preset
 from worldmodel.training.preset_file import write_preset
 from worldmodel.training.prompting import Captioned, Captions
 from worldmodel.training.samples import Sample, Samples
-from worldmodel.training.stages import codec_frames, goes_on_from, stages_of
+from worldmodel.training.stages import SKETCH, codec_frames, goes_on_from, stages_of
 from worldmodel.training.starts import starts_of
 from worldmodel.training.time_limit import TimeLimit
 
@@ -141,13 +141,15 @@ class Trainer:
         config, outer, inner = task.config or self.config.parts[part], f"{part}." * bool(around), _prefix(stage.path)
         known, (clips, validation) = self.weights.get(part, {}), task.clips.split(self.held_out)
 
+        is_sketch = stage.name == SKETCH
+
         def build() -> Any:
             network = _at(self.config.build(self.preset.seed)[part], stage.path)
             return around(network) if around else network
 
         def on_save(ema: Arrays) -> Sample:
             weights = known | _renamed(ema, outer, inner)
-            if getattr(config, "for_variables", False):
+            if getattr(config, "for_variables", False) or is_sketch:
                 return None, {}
             if part != "codec":
                 return self._samples.of_part(self._model({part: config}, {part: weights}), part)
@@ -156,10 +158,10 @@ class Trainer:
             return self._samples.of_codec(self._codec(weights, path), validation if len(validation) else clips)
 
         given = _renamed(known, inner, outer) | _renamed(dict(task.initial), "", outer)
-        objective = Objective(build, task.loss, clips[0], task.frozen, task.splits_seq)
+        objective = Objective(build, task.loss, clips[0], task.frozen, task.splits_seq, task.fixed)
         after = tuple(self._trained[name] for name in stage.after if name in self._trained)
         on_start = functools.partial(self._on_start, stage)
-        optimizer = self.optimizer if part == "dynamics" else None
+        optimizer = self.optimizer if part == "dynamics" and not is_sketch else None
         job = StageRun(
             stage.name,
             objective,
@@ -176,7 +178,9 @@ class Trainer:
             functools.partial(self._on_paced, stage),
         )
         ema, self._trained[stage.name] = train_stage(job, self.path, self.mesh, self.preset.seed)
-        self._finished[part], self.weights[part] = config, known | _renamed(ema, outer, inner)
+        self.weights[part] = known | _renamed(ema, outer, inner)
+        if not is_sketch:
+            self._finished[part] = config
 
     def _codec(self, weights: Arrays, path: str) -> Any:
         return filled(_at(self.config.abstract()["codec"], path), _renamed(weights, _prefix(path), ""))

@@ -78,8 +78,13 @@ class Update:
             for name, each in stored.items()
         }
         self._is_matrix = [isinstance(each, Matrix) for each in self._variables.values()]
+        self._is_trained = [
+            isinstance(each, nnx.Param) and not name.startswith(f"{objective.fixed}.")
+            for name, each in self._variables.items()
+        ]
         self._frozen = Packing(objective.frozen, self._schedule.precision, mesh, mesh.fsdp)
-        self._optimiser = MuonAndAdam(self._splits, self._is_matrix, self._schedule, mesh)
+        for_muon = [all(each) for each in zip(self._is_matrix, self._is_trained, strict=True)]
+        self._optimiser = MuonAndAdam(self._splits, for_muon, self._schedule, mesh)
         if optimizer is not None:
             self._optimiser = UsersOptimiser(optimizer, self._splits, mesh)
         self.batch_sharding, self._status_sharding = mesh.split_over(mesh.batch), mesh.split_over(mesh.everyone)
@@ -156,8 +161,8 @@ class Update:
         with jax.named_scope("optimiser"), use_backend(self._backend):
             rate = self._schedule.rate(old.step, self._steps(status))
             changes, optimiser = self._optimiser.update(gradients, old.optimiser, old.weights, rate, metrics)
-            each = zip(old.weights, changes, self._variables.values(), strict=True)
-            weights = [weight + change if isinstance(kind, nnx.Param) else weight for weight, change, kind in each]
+            each = zip(old.weights, changes, self._is_trained, strict=True)
+            weights = [weight + change if is_trained else weight for weight, change, is_trained in each]
             # A short memory at first, or a short run's average would still be mostly its random start.
             decay = jnp.minimum(self._schedule.average_decay, old.step / (old.step + 10))
             ema = [
@@ -177,13 +182,13 @@ class Update:
     def _network(self, shares: Leaves) -> Any:
         """A matrix is gathered as it is read. The rest are small, and are gathered at once."""
 
-        def readable(share: Array, split: Split, variable: Any) -> Any:
+        def readable(share: Array, split: Split, variable: Any, is_trained: bool) -> Any:
+            share = share if is_trained else jax.lax.stop_gradient(share)
             if isinstance(variable, Matrix):
                 return split.readable(share, may_prefetch=True)
-            whole = split.readable(share)[...].reshape(jax.tree.leaves(variable)[0].shape)
-            return whole if isinstance(variable, nnx.Param) else jax.lax.stop_gradient(whole)
+            return split.readable(share)[...].reshape(jax.tree.leaves(variable)[0].shape)
 
-        leaves = map(readable, shares, self._splits.values(), self._variables.values())
+        leaves = map(readable, shares, self._splits.values(), self._variables.values(), self._is_trained)
         return jax.tree.structure(self._objective.abstract).unflatten(leaves)
 
     def _gradients(

@@ -14,7 +14,8 @@ from worldmodel.kernels.blocks import EPSILON
 from worldmodel.layers.conditioning import FREQUENCIES
 from worldmodel.layers.resample import catmull_rom
 from worldmodel.layers.rotary import TIME_PERIOD, rotary_angles
-from worldmodel.models.dit.network import FIRST_LEAN, SOFTENING
+from worldmodel.models.dit.network import SOFTENING
+from worldmodel.models.dit.outputs import SKETCHED_CHANGE
 from worldmodel.models.dit.sketch import COSINES, cosines
 
 Rings = list[tuple[Tensor, Tensor]]
@@ -74,7 +75,7 @@ class Decoder(Ported):
 class Network(Ported):
     def __init__(self, dit: Any, device: str, dtype: torch.dtype) -> None:
         super().__init__(dit.network, device, dtype)
-        self.config, self.grid = dit.config, dit.network.grid
+        self.config, self.grid, self.has_sketch = dit.config, dit.network.grid, dit.network.has_sketch
         self.step_size = 0.0
         self.frequencies = as_tensor(FREQUENCIES, device)
         places, size = np.indices(self.grid.token_shape).reshape(3, -1), self.config.width // self.config.heads
@@ -112,14 +113,17 @@ class Network(Ported):
         turn = angles.cos(), angles.sin()
         places = frame % (config.window + 1) * tokens + torch.arange(tokens, device=noisy.device)
 
-        evidence, sharp_and_soft = (
-            noisy * (4 * signal + self.step_size / 4).clamp(max=1),
-            torch.cat([previous, _blurred(previous)], dim=-1),
-        )
+        sketch = has_changed = None
+        if self.has_sketch:
+            before, now = self._sketch(actions.flatten(0, 1)).unflatten(0, (worlds, 2)).unbind(1)
+            sketch, previous = self.split(now), previous - before
+            noisy = noisy - signal * sketch
+            has_changed = self.split(now - before).square().mean((-2, -1)).sqrt() >= SKETCHED_CHANGE
+        evidence = noisy * (4 * signal + self.step_size / 4).clamp(max=1)
+        sharp_and_soft = torch.cat([previous, _blurred(previous)], dim=-1)
         moved, soft = self.split(sharp_and_soft).chunk(2, dim=-1)
         stream = self.dense("embed", torch.cat([evidence, moved], dim=-2).flatten(2))
         stream = stream + self.weights["position"].reshape(tokens, -1)
-        sketch = self.split(self._sketch(actions[:, 1])) if config.sketch_width else None
         if sketch is not None:
             stream = stream + self.dense("embed_sketch", sketch.flatten(2))
         update, pasts = torch.zeros_like(stream), iter(rings)
@@ -135,9 +139,11 @@ class Network(Ported):
 
         answer = self.dense("head", _residual_norm(stream, update, modulation[:, -1])[1]).float()
         drawn, gates = answer[..., 1:].unflatten(-1, (cells, -1)).tensor_split([channels], dim=-1)
-        keep, sharpen, trust, *lean = gates.split(1, dim=-1)
+        keep, sharpen, trust = gates.split(1, dim=-1)
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
-        return clean if sketch is None else clean + (FIRST_LEAN + lean[0]) * (sketch - moved), answer[..., 0]
+        if sketch is None or has_changed is None:
+            return clean, answer[..., 0]
+        return clean + sketch, answer[..., 0].masked_fill(has_changed, 0)
 
     def _sketch(self, own: Tensor) -> Tensor:
         players, rows, _, _ = self.grid.shape

@@ -56,7 +56,7 @@ class DiTSettings(FamilyConfig):
     """Whether the network has been distilled, and knows how to sample in one pass."""
     sketch_width: int = dataclasses.field(default=0, metadata=ADDED_LATER)
     """Of a network that sketches each frame from the game's variables alone, so that play can't leave the level's
-    plan. It suits a game whose variables say where the player is. With 0 there is none."""
+    plan. It suits a game whose variables say where the player is. With 0, or no variables, there is none."""
     sketch_layers: int = dataclasses.field(default=4, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
@@ -76,6 +76,10 @@ class DiTSettings(FamilyConfig):
     def context_frames(self) -> int:
         # A cached frame needs the latent before it.
         return self.window + 1
+
+    @property
+    def sketch_path(self) -> str:
+        return "network.sketch" * bool(self.sketch_width)
 
     def distilled(self) -> Self:
         return dataclasses.replace(self, shortcut=True, sampling_steps=1)

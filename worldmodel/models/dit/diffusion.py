@@ -55,6 +55,8 @@ class DiT(Cached):
         noise = self.network.grid.split(noise_like(keys, previous), seq)
         actions = jnp.stack([state.previous_action, action], axis=1)[:, None]
         inputs = Inputs(noise, previous, actions, zero, zero, zero + self.step_size(steps), state.frame[:, None])
+        if self.network.has_sketch:
+            inputs = inputs._replace(sketches=self.network.sketch.of_step(actions[:, 0], state.frame))
         signals = zero + jnp.array([self.signal_at(step, steps) for step in range(steps)])
         modulations = jnp.split(self.network.modulate(inputs._replace(signal=signals)), steps, axis=1)
         outputs = self.network(inputs, state.cache, seq, modulations[0])

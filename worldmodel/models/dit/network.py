@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from parallel.axis import Axis
 from parallel.sequence import Seq
 from worldmodel.core.parameters import Table
+from worldmodel.core.sampler import has_variables
 from worldmodel.core.spec import Spec
 from worldmodel.kernels.residual_norm import residual_norm
 from worldmodel.layers.conditioning import Conditioning
@@ -20,14 +21,14 @@ from worldmodel.layers.resample import blurred
 from worldmodel.layers.rotary import rotary_angles
 from worldmodel.layers.transformer import Block, Prefetcher, empty_cache
 from worldmodel.models.cached import Pairs
+from worldmodel.models.corruption import Corruption
 from worldmodel.models.dit.config import DiTSettings
+from worldmodel.models.dit.distances import root_mean_square
 from worldmodel.models.dit.grid import Flow, Grid, Patches, Whole
-from worldmodel.models.dit.sketch import Sketch
+from worldmodel.models.dit.sketch import Sketch, Sketches
 
 # The blur that tells a latent's shapes from its fine detail.
 SOFTENING = 0.75
-# How far a picture goes towards its sketch in a frame, before any training.
-FIRST_LEAN = 0.25
 
 Clip = Float[Array, "worlds time players rows columns channels"]
 Modulation = Float[Array, "worlds frames modulations"]
@@ -47,6 +48,9 @@ class Inputs(NamedTuple):
     frames: Int[Array, "worlds frames"]
     guide: Flow | None = None
     """Moves the last latent in place of the network's own flow."""
+    corruption: Corruption | None = None
+    """What training does to `previous`."""
+    sketches: Sketches | None = None
 
 
 class Outputs(NamedTuple):
@@ -56,7 +60,8 @@ class Outputs(NamedTuple):
     """The logit that a token is exactly what it was a frame ago."""
     cache: Cache
     """With the last frame written, but not yet kept."""
-    sketch: Patches | None = None
+    sketched_change: Float[Array, "worlds frames share"] | float = 0.0
+    """How much each token's sketch differs from the last."""
 
 
 def noise_like(keys: PRNGKeyArray, like: Float[Array, "worlds *shape"]) -> Float[Array, "worlds *shape"]:
@@ -84,9 +89,10 @@ class Network(nnx.Module):
         if config.flow_after:
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
             self.embed_moved = Dense(cells * channels, width, rngs)
-        self.head = Dense(width, cells * (channels + 3 + bool(config.sketch_width)) + 1, rngs, gain=0.01)
-        if config.sketch_width:
-            self.sketch = Sketch(spec, latent_shape, config.sketch_width, config.sketch_layers, rngs)
+        self.head = Dense(width, cells * (channels + 3) + 1, rngs, gain=0.01)
+        self.has_sketch = bool(config.sketch_width) and has_variables(spec)
+        if self.has_sketch:
+            self.sketch = Sketch(config, spec, self.grid, rngs)
             self.embed_sketch = Dense(cells * channels, width, rngs)
 
     def empty_cache(self, worlds: int, seq: Seq) -> Cache:
@@ -105,7 +111,8 @@ class Network(nnx.Module):
         """The inputs for every frame of a known clip but its first."""
         noisy = self.grid.split(blend(noise_like(keys, latents[:, 1:]), latents[:, 1:], signal), seq)
         zeros, frames = jnp.zeros_like(signal), jnp.broadcast_to(jnp.arange(signal.shape[1]), signal.shape)
-        return Inputs(noisy, latents[:, :-1], actions, signal, zeros, zeros + step_size, frames)
+        sketches = self.sketch.of_clip(actions[:, :, 1]) if self.has_sketch else None
+        return Inputs(noisy, latents[:, :-1], actions, signal, zeros, zeros + step_size, frames, sketches=sketches)
 
     def modulate(self, inputs: Inputs) -> Modulation:
         """`inputs.signal` may hold the levels of several passes over one frame. The weights are then read once."""
@@ -121,16 +128,20 @@ class Network(nnx.Module):
         modulation = self.modulate(inputs) if modulation is None else modulation
         modulations = iter(jnp.unstack(modulation.reshape(*tokens[:2], -1, 3, config.width), axis=2))
 
+        noisy, previous, sketch = inputs.noisy, inputs.previous, None
+        if inputs.sketches:
+            # Only what the sketch leaves out is moved and drawn. So a variable that is set shows at once.
+            sketch, previous = grid.split(inputs.sketches.now, seq), previous - inputs.sketches.before
+            noisy -= inputs.signal[..., None, None, None] * sketch
+        previous = inputs.corruption.apply(previous) if inputs.corruption else previous
         # Pure noise says nothing, so the network isn't made to learn to ignore it. But it does choose the sample.
-        evidence = inputs.noisy * jnp.minimum(4 * inputs.signal + inputs.step_size / 4, 1.0)[..., None, None, None]
-        sharp_and_soft = jnp.concatenate([inputs.previous, blurred(inputs.previous, SOFTENING)], axis=-1)
+        evidence = noisy * jnp.minimum(4 * inputs.signal + inputs.step_size / 4, 1.0)[..., None, None, None]
+        sharp_and_soft = jnp.concatenate([previous, blurred(previous, SOFTENING)], axis=-1)
         (moved, soft), flow = jnp.split(grid.split(sharp_and_soft, seq), 2, axis=-1), jnp.zeros((*tokens, 2 * cells))
         stream = self.embed(jnp.concatenate([evidence, moved], axis=-2).reshape(*tokens, -1))
         stream += seq.share(self.position[...], along=0, size=tokens[2] * config.width).reshape(tokens[2], -1)
-        sketch = grid.split(self.sketch(inputs.actions[:, :, 1]), seq) if config.sketch_width else None
         if sketch is not None:
-            # It has a loss of its own.
-            stream += self.embed_sketch(jax.lax.stop_gradient(sketch).reshape(*tokens, -1))
+            stream += self.embed_sketch(sketch.reshape(*tokens, -1))
 
         def layer(block: Block, stream: Array, update: Array, past: Any, modulations: Any, steer: Any) -> Any:
             stream, normed = residual_norm(stream, update, modulations[0])
@@ -161,10 +172,12 @@ class Network(nnx.Module):
 
         answer = self.head(residual_norm(stream, update, next(modulations))[1])
         drawn, gates = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels], axis=-1)
-        keep, sharpen, trust, *lean = jnp.split(gates, gates.shape[-1], axis=-1)
+        keep, sharpen, trust = jnp.split(gates, 3, axis=-1)
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
         # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
-        if sketch is not None:
-            clean += (FIRST_LEAN + lean[0]) * (jax.lax.stop_gradient(sketch) - moved)
-        return Outputs(clean, flow, answer[..., 0], Cache(tuple(written), around.kept[:, -1]), sketch)
+        outputs = Outputs(clean, flow, answer[..., 0], Cache(tuple(written), around.kept[:, -1]))
+        if sketch is None or not inputs.sketches:
+            return outputs
+        change = root_mean_square(grid.split(inputs.sketches.now - inputs.sketches.before, seq))
+        return outputs._replace(clean=clean + sketch, sketched_change=change)

@@ -1,9 +1,7 @@
 """What a network's outputs come to: the finished latent, and how far they are from a target."""
 
-import math
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
@@ -12,6 +10,7 @@ from parallel.sequence import Seq
 from worldmodel.core.part import Metrics
 from worldmodel.layers.change import change_weights
 from worldmodel.layers.straight_through import straight_through
+from worldmodel.models.dit.distances import distance, missing_edges, root_mean_square
 from worldmodel.models.dit.grid import Flow, Patches, Whole
 from worldmodel.models.dit.network import Network, Outputs
 
@@ -19,8 +18,8 @@ from worldmodel.models.dit.network import Network, Outputs
 STILL = 0.01
 # A token drawn this differently has changed, whatever the verdict. A gun that moves at rest would otherwise stick.
 CLEAR_CHANGE = 0.25
-# Errors above this size count linearly, so that a surprise doesn't drown the small errors that build up in play.
-SMALL_ERROR = 0.1
+# So has one whose sketch changes by this much, or the rim of a thing that was taken away would stay.
+SKETCHED_CHANGE = 0.06
 FLOW_WEIGHT, MEASURED_WEIGHT = 0.2, 2.0
 STILLNESS_WEIGHT = 0.05
 
@@ -28,8 +27,8 @@ STILLNESS_WEIGHT = 0.05
 def settled(network: Network, outputs: Outputs, previous: Whole, seq: Seq) -> Whole:
     """Tokens that the network calls still are copied exactly. A redrawn picture would drift, however slowly."""
     last = network.grid.split(previous, seq)
-    change = jnp.sqrt(jnp.mean(jnp.square(outputs.clean - last), axis=(-2, -1)))
-    is_still = (outputs.stillness > 0) & (change < CLEAR_CHANGE)
+    is_alike = (root_mean_square(outputs.clean - last) < CLEAR_CHANGE) & (outputs.sketched_change < SKETCHED_CHANGE)
+    is_still = (outputs.stillness > 0) & is_alike
     # A copy would have no gradient for the action, so a search that starts at rest could never leave it.
     return network.grid.join(
         straight_through(jnp.where(is_still[..., None, None], last, outputs.clean), outputs.clean), seq
@@ -62,40 +61,15 @@ def errors(network: Network, outputs: Outputs, target: Target, seq: Seq, weight:
     changed = jnp.mean(change**2, axis=-1)
     by_change = change_weights(changed, seq.sum(share_of_means(changed.mean(axis=-1)))[..., None, None])
     per_token = {
-        "drawing": weight * jnp.mean(by_change * _distance(outputs.clean, target.clean), axis=-1),
+        "drawing": weight * jnp.mean(by_change * distance(outputs.clean, target.clean), axis=-1),
         "stillness": optax.sigmoid_binary_cross_entropy(outputs.stillness, jnp.abs(change).max(axis=(-2, -1)) < STILL),
-        "edges": _missing_edges(outputs.clean, target.clean),
+        "edges": missing_edges(outputs.clean, target.clean),
     }
     if target.flow is not None:
         # The measured flow leads the way, and how well the moved latent fits makes it exact.
         offsets = (jnp.stack(jnp.split(each, 2, axis=-1), axis=-1) for each in (outputs.flow, target.flow))
-        fit = _distance(grid.moved(target.previous, outputs.flow, seq), target.clean)
-        per_token["flow"] = jnp.mean(fit + MEASURED_WEIGHT * _distance(*offsets), axis=-1)
-    if outputs.sketch is not None:
-        per_token["sketch"] = jnp.mean(_distance(outputs.sketch, target.clean), axis=-1)
+        fit = distance(grid.moved(target.previous, outputs.flow, seq), target.clean)
+        per_token["flow"] = jnp.mean(fit + MEASURED_WEIGHT * distance(*offsets), axis=-1)
     means = {name: share_of_means(each).mean() for name, each in per_token.items()}
     weights = {"flow": FLOW_WEIGHT, "stillness": STILLNESS_WEIGHT, "edges": network.config.edge_weight}
     return {"loss": jnp.asarray(sum(weights.get(name, 1) * each for name, each in means.items()))} | means
-
-
-def _distance(guess: Patches, target: Patches) -> Float[Array, "worlds frames share cells"]:
-    return jnp.sqrt(jnp.mean(jnp.square(guess - target), axis=-1) + SMALL_ERROR**2) - SMALL_ERROR
-
-
-def _missing_edges(guess: Patches, target: Patches) -> Float[Array, "worlds frames share"]:
-    """How much of the real edges within each token the guess lacks.
-
-    Where an edge's place is in doubt the least error comes from softening it, and in play that adds up. Only what
-    lines up with the real edges counts here. A loss on roughness alone is met with dots and speckle.
-    """
-    side = math.isqrt(target.shape[-2])
-    if side == 1:
-        return jnp.zeros(target.shape[:-2])
-
-    def steps(patches: Patches) -> Array:
-        square = patches.reshape(*patches.shape[:-2], side, side, -1)
-        return jnp.concatenate([jnp.diff(square, axis=axis).reshape(*patches.shape[:-2], -1) for axis in (-3, -2)], -1)
-
-    real = steps(target)
-    strength = jnp.sqrt(jnp.mean(real * real, axis=-1) + SMALL_ERROR**2)
-    return jax.nn.relu(jnp.mean(real * (real - steps(guess)), axis=-1)) / strength

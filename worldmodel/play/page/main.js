@@ -8,6 +8,7 @@ import { chooseRoom } from "./lobby.js";
 import { Meters } from "./meters.js";
 import { caption } from "./names.js";
 import { setUpPrompts, showPrompts } from "./prompt.js";
+import { showQuest } from "./quest.js";
 import { colourOf, setUpRoomBar, showRoom } from "./room.js";
 import { Views } from "./views.js";
 import { isEditing, limitPast, setUpWorld } from "./world.js";
@@ -22,6 +23,7 @@ const SHORTCUTS = {
   autopilot: ["Digit0", "F10"],
   rewind: ["KeyB", "F7"],
   mark: ["KeyM", "F6"],
+  quest: ["KeyG", "F3"],
   pause: ["KeyP", "F2", "Pause"],
   reset: ["KeyR", "F4", "Backspace"],
 };
@@ -148,7 +150,10 @@ connection.onRoom = (news) => {
     if (news.world_lost) showError("This room had closed, so this is a new world");
     if (news.recording) screen.setAttribute("aria-label", "The real game, which is being recorded");
   }
-  onRoom(news, news.type === "hello");
+  showQuest(news.quest);
+  // News of a quest comes often, and must not replace a button under the pointer.
+  const isAsItWas = JSON.stringify([news.seats, news.room]) === JSON.stringify([seats, room]);
+  if (news.type === "hello" || !isAsItWas) onRoom(news, news.type === "hello");
 };
 
 setUpRoomBar(connection);
@@ -173,6 +178,11 @@ element("change").addEventListener("click", () => {
 });
 element("editor").addEventListener("close", () => setPaused(paused));
 element("pause").addEventListener("click", () => setPaused(!paused));
+element("quest").addEventListener("click", () => {
+  if (element("quest").hidden) return;
+  send({ type: "quest" });
+  setPaused(false);
+});
 element("reset").addEventListener("click", reset);
 element("rewind").addEventListener("click", () => send({ type: "rewind", seconds: REWIND_SECONDS }));
 element("mark").addEventListener("click", async () => showError((await connection.post("feedback")) || "Marked. Thank you."));

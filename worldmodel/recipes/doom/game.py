@@ -20,7 +20,7 @@ from worldmodel.recipes.doom.spec import BARRELS_SPEC, SPEC, TICS_PER_FRAME
 
 DEGREES_PER_TIC = 3
 OWN_LEVELS = {"courtyard": courtyard, "barrels": barrels}
-DEFAULT_LEVEL = "courtyard"
+DEFAULT_LEVEL = "barrels"
 
 BUTTONS = {
     "forward": vizdoom.Button.MOVE_FORWARD,

@@ -28,9 +28,11 @@ def shells_shown(views: Views) -> Int[np.ndarray, " time"]:
 
 
 def is_barrel(views: np.ndarray) -> Bool[np.ndarray, "..."]:
-    """By its yellow."""
+    """By its yellow, which the count of shells has too."""
     red, green, blue = np.moveaxis(views.astype(np.int16), -1, 0)
-    return (red > 130) & (green > 0.7 * red) & (blue < 0.35 * green)
+    is_yellow = (red > 130) & (green > 0.7 * red) & (blue < 0.35 * green)
+    is_yellow[..., -hud.PANEL_HEIGHT :, : hud.PANEL_WIDTH] = False
+    return is_yellow
 
 
 def rules(
@@ -46,7 +48,7 @@ def rules(
     )
     may_shoot = fires & (shells[:-1] > 0)
 
-    columns, middle = is_barrel(views[:, ROWS]).sum(axis=1), views.shape[2] // 2
+    columns, middle = is_barrel(views)[:, ROWS].sum(axis=1), views.shape[2] // 2
     sights, near = (columns[:, middle - reach : middle + reach] for reach in (SIGHTS, NEAR_MISS))
     is_still = ~keys[:, MOVES].any(axis=1)
     is_steady = ~keys[:, SIDEWAYS].any(axis=1)
