@@ -44,7 +44,7 @@ def is_day(frames):
 def recipe(tmp_path_factory):
     prompting = Prompting(3, write_encoder(tmp_path_factory.mktemp("encoder"), 0))
     return dataclasses.replace(
-        toy.RECIPE, prompting=prompting, dynamics_training=Schedule(300, 8, 2e-2, save_every=999)
+        toy.RECIPE, prompting=prompting, dynamics_training=Schedule(500, 8, 2e-2, save_every=999)
     )
 
 

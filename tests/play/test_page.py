@@ -367,10 +367,10 @@ def test_a_picture_is_refused_pasted_and_rewound_and_a_branch_opens(open_tab):
     tab.wait_frames(2)
 
     page.keyboard.press("p")
-    send("#paste", toy.png(np.zeros((30, 30, 3), np.uint8)))
+    send("#paste", toy.png(np.full((30, 30, 3), 255, np.uint8)))
     box = page.locator("canvas").bounding_box()
     page.mouse.click(box["x"] + box["width"] / 4, box["y"] + box["height"] / 2)
-    toy.wait_until(lambda: tab.picture()[40:56, 24:40].mean() < start[40:56, 24:40].mean() / 2, 60)
+    toy.wait_until(lambda: tab.picture()[40:56, 24:40].mean() > 230, 60)
     assert np.abs(tab.picture() - start)[:, 64:].mean() < 6
 
     page.click("#edit")

@@ -122,6 +122,16 @@ def test_a_shot_barrel_is_still_gone_after_a_full_turn_and_can_be_put_back(doom)
 
 
 @pytest.mark.slow
+def test_a_pasted_square_stays_while_the_player_rests(doom):
+    for seed in range(4):
+        world = wm.Timeline(doom, seed)
+        before = [world.step(doom.spec.action()) for _ in range(3)][-1]
+        world.paste(np.full((30, 30, 3), 255, np.uint8), 32, 48, width=30)
+        after = [world.step(doom.spec.action()) for _ in range(10)][-1]
+        assert after[0, 40:56, 24:40].mean() > 230 > before[0, 40:56, 24:40].mean()
+
+
+@pytest.mark.slow
 def test_a_minute_of_rest_leaves_the_picture_still(doom):
     actions = [doom.spec.action(forward=1, left=1)] * 10 + [doom.spec.action()] * (5 + round(60 * doom.spec.fps))
     frames = toy.play(doom, doom.reset(), actions)[0, :, 0]

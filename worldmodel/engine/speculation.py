@@ -63,10 +63,13 @@ class Speculator:
         predictor = self._engine.action_predictor
         history = np.tile(self.rest, (predictor.config.history if predictor else 1, 1))
         given: Any = (context.frames, clipped(self._engine.spec, context.actions)) if context else ()
-        state = self._engine.reset(*given, worlds=self.width, seed=seed)
-        if before and context and context.is_same_world and self._engine.spec.variables:
-            state = _with_variables_of(state, self.copy(before).state)
-        return Moment(state, 0, history)
+        if not (before and context and context.is_same_world and self._engine.spec.variables):
+            return Moment(self._engine.reset(*given, worlds=self.width, seed=seed), 0, history)
+        same = self.copy(before).state
+        # Read from an edited picture they would be wrong, and the step back to the true ones would look like a cut.
+        known = {name: np.asarray(each) for name, each in self._engine.variables(same).items()}
+        state = self._engine.reset(*given, variables=known, worlds=self.width, seed=seed)
+        return Moment(_with_variables_of(state, same), 0, history)
 
     def suggestions(self, moments: list[Moment]) -> list[np.ndarray]:
         """The model's own choice for each player. Worlds that were stepped together take one call."""

@@ -105,7 +105,9 @@ class Timeline:
         kept = {"keys": self._state.rows.keys} | (
             {"variables": self._state.rows.variables} if context.is_same_world else {}
         )
-        self._state = self._engine.reset(context.frames, context.actions, seed=self._seed).replace(**kept)
+        # Read from an edited picture they would be wrong, and the step back to the true ones would look like a cut.
+        known = self.variables if context.is_same_world else None
+        self._state = self._engine.reset(context.frames, context.actions, known, seed=self._seed).replace(**kept)
         self._recent = tuple(zip(context.frames[0], [self._rest, *context.actions[0]], strict=True))
         self._remember()
 
