@@ -90,7 +90,7 @@ class RoomQuests:
     def describe(self, seat: int) -> dict[str, Any]:
         """Rounded, since every change is sent."""
         quests, quest = self._seats[seat], self._seats[seat].current
-        if self._is_searching(seat) or quest is None:
+        if quest is None:
             state = "searching" if self._is_searching(seat) else "nothing" if seat in self._searches else "unasked"
             return {"state": state, "points": quests.points}
         return {

@@ -42,6 +42,8 @@ def is_spent(variable: Variable) -> bool:
 
 def reachable(spec: Spec, courses: Named, skill: float) -> Iterator[Reachable]:
     """`courses` are `[rollouts, time]`. The first is of standing still, which must not be enough."""
+    cost = next((each.name for each in spec.variable_details if is_spent(each) and np.ptp(courses[each.name])), None)
+    lost = losses(courses[cost]) if cost else None
     for goal in _candidates(spec, courses):
         is_met = goal.progress(courses) >= 1
         if is_met[0].any() or not len(meeting := np.flatnonzero(is_met.any(axis=1))):
@@ -49,9 +51,8 @@ def reachable(spec: Spec, courses: Named, skill: float) -> Iterator[Reachable]:
         times = is_met[meeting].argmax(axis=1)
         seconds = READING_SECONDS + math.ceil((3 - 2 * skill) * times.max() / spec.fps)
         goal = dataclasses.replace(goal, frames=math.ceil(seconds * spec.fps))
-        for cost in [each.name for each in spec.variable_details if is_spent(each) and np.ptp(courses[each.name])][:1]:
-            lost = losses(courses[cost])[meeting, times]
-            allowance = int(np.quantile(lost, 1 - skill, method="higher"))
+        if lost is not None:
+            allowance = int(np.quantile(lost[meeting, times], 1 - skill, method="higher"))
             goal = dataclasses.replace(goal, cost=cost, allowance=allowance)
         yield Reachable(goal, len(meeting) / len(is_met))
 
