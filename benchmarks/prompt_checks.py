@@ -1,4 +1,4 @@
-"""Whether a model of `race` follows prompts that it never saw, and keeps its world when it has none.
+"""Whether a model of `race` follows new prompts or rightly declines them, and keeps its world when it has none.
 
     worldmodel record race unseen --seed 1000 --frames 8192
     python benchmarks/prompt_checks.py race unseen
@@ -8,6 +8,8 @@ A view's conditions are those whose palette its pixels are nearest to. The first
 
 import itertools
 import sys
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,51 +17,15 @@ from race_checks import WORLDS, Start, starts
 
 import worldmodel as wm
 from worldmodel.recipes.race import State, render, step
-from worldmodel.recipes.race.conditions import DISTANT, EVERY, Conditions, palette_for
+from worldmodel.recipes.race.conditions import CHOICES, DISTANT, EVERY, Conditions, palette_for
 from worldmodel.recipes.race.palette import Colour
 from worldmodel.recipes.race.physics import FPS
 
 HORIZON, HUD_TOP, STRIDE = 32, 118, 4
 # A pixel that is further than this from every colour is a car or a blur, and says nothing more.
 FAR = 40
-# No caption of `wording` has any of these forms. Each has the scenery, weather and light that it names.
-NEW_SENTENCES = {
-    "could it be a snowy night now?": ("snow", None, "night"),
-    "cover everything in snow": ("snow", None, None),
-    "take us to the desert": ("desert", None, None),
-    "drive through the dunes as the sun sets": ("desert", None, "sunset"),
-    "back to the green fields under a clear sky": ("fields", "clear", None),
-    "a thick fog rolls in": (None, "fog", None),
-    "it starts to rain heavily": (None, "storm", None),
-    "night falls on the circuit": (None, None, "night"),
-    "show me the sunset": (None, None, "sunset"),
-    "noon on a cloudless day": (None, "clear", "day"),
-    "winter has come and it is foggy": ("snow", "fog", None),
-    "a storm breaks over the desert at midnight": ("desert", "storm", "night"),
-    "mist lies on the meadows at dusk": ("fields", "fog", "sunset"),
-    "racing on ice under the stars": ("snow", None, "night"),
-    "thunder and lightning after dark": (None, "storm", "night"),
-    "sand everywhere, in full daylight": ("desert", None, "day"),
-}
-# These say at least one thing with a word that no caption has.
-NEW_WORDS = {
-    "the Sahara": ("desert", None, None),
-    "the Mojave by night": ("desert", None, "night"),
-    "camels and an oasis": ("desert", None, None),
-    "Antarctica": ("snow", None, None),
-    "fresh snowfall in January": ("snow", None, None),
-    "Siberia at sundown": ("snow", None, "sunset"),
-    "a verdant prairie": ("fields", None, None),
-    "grassland at lunchtime": ("fields", None, "day"),
-    "a thunderstorm": (None, "storm", None),
-    "the monsoon": (None, "storm", None),
-    "pouring and windy": (None, "storm", None),
-    "so much fogginess": (None, "fog", None),
-    "mistiness all around": (None, "fog", None),
-    "sundown": (None, None, "sunset"),
-    "nighttime under a full moon": (None, None, "night"),
-    "sunshine and blue sky": (None, "clear", "day"),
-}
+PROMPTS = Path(__file__).with_name("prompts.toml")
+FRAMES = 5
 
 
 def colours_of(part: Any) -> list[Colour]:
@@ -87,17 +53,26 @@ def shown(state: State, conditions: Conditions) -> np.ndarray:
 
 
 def last_frames(
-    engine: wm.Engine, some: list[Start], before: list[Conditions], prompt: str | None, seconds: int
-) -> np.ndarray:
+    engine: wm.Engine, some: list[Start], before: list[Conditions], prompt: str | None, length: int
+) -> tuple[np.ndarray, bool]:
+    """And whether the prompt was declined."""
     state = engine.reset(np.stack([shown(at.state, each)[None] for at, each in zip(some, before, strict=True)]))
-    state, frames = engine.prompt(state, prompt), None
-    for actions in np.stack([start.after[: seconds * FPS] for start in some], axis=1):
+    frames, is_declined = None, False
+    try:
+        state = engine.prompt(state, prompt)
+    except wm.UserError:
+        is_declined = True
+    for actions in np.stack([start.after[:length] for start in some], axis=1):
         state, frames = engine.step(state, actions)
-    return np.asarray(frames)
+    return np.asarray(frames), is_declined
 
 
-def fits(conditions: Conditions, named: tuple[str | None, ...]) -> bool:
-    return all(wanted in (None, found) for found, wanted in zip(conditions, named, strict=True))
+def fits(before: Conditions, after: Conditions, outcome: list[str]) -> bool:
+    """What the outcome doesn't name must be as it was."""
+    return all(
+        new in outcome if {*outcome} & {*choices} else f"-{new}" not in outcome and (new == old or f"-{old}" in outcome)
+        for old, new, choices in zip(before, after, CHOICES, strict=True)
+    )
 
 
 def row(name: str, trials: list[bool]) -> None:
@@ -112,17 +87,19 @@ if __name__ == "__main__":
     later = [list(itertools.accumulate(at.after[: 2 * FPS], step, initial=at.state))[-1] for at in moments]
     row("the real game is read", [read(shown(*pair)) == [pair[1]] * 2 for pair in zip(later, skies, strict=True)])
     parts = [np.s_[at : at + WORLDS] for at in range(0, len(moments), WORLDS)]
-    left = np.concatenate([last_frames(engine, moments[part], skies[part], None, 5) for part in parts])
+    left = np.concatenate([last_frames(engine, moments[part], skies[part], None, 5 * FPS)[0] for part in parts])
     row(
         "no prompt changes nothing in 5 s", [read(frame) == [each] * 2 for frame, each in zip(left, skies, strict=True)]
     )
-    for name, prompts in (("new sentences", NEW_SENTENCES), ("new words", NEW_WORDS)):
+    for kind, prompts in tomllib.loads(PROMPTS.read_text(encoding="utf-8")).items():
         trials = []
-        for prompt, named in prompts.items():
+        for prompt, outcome in ((prompt, text.split()) for prompt, text in prompts.items()):
             # A world that already fits would pass by doing nothing.
-            others = [each for each in EVERY if not fits(each, named)]
+            others = [each for each in EVERY if not (outcome and fits(each, each, outcome))]
             some, before = ([each[at] for at in rng.integers(len(each), size=WORLDS)] for each in (moments, others))
-            frames = last_frames(engine, some, before, prompt, 2)
-            trials += [all(fits(seen, named) for seen in read(frame)) for frame in frames]
-            print(f"{np.mean(trials[-WORLDS:]):4.0%} {prompt}", file=sys.stderr)
-        row(f"{name} are followed within 2 s", trials)
+            frames, is_declined = last_frames(engine, some, before, prompt, FRAMES)
+            pairs = [(old, new) for old, frame in zip(before, frames, strict=True) for new in read(frame)]
+            trials.append(is_declined != bool(outcome) and all(fits(*pair, outcome) for pair in pairs))
+            if not trials[-1]:
+                print(f"{prompt}: {'declined' if is_declined else engine.explain(prompt)}", file=sys.stderr)
+        row(f"{kind} prompts, in all of {WORLDS} worlds", trials)

@@ -3,6 +3,7 @@
 import dataclasses
 import signal
 import sys
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -78,6 +79,13 @@ def test_words_change_the_world_and_with_none_it_stays(engine):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("text", ["no night", "Stop the dark night", "dragons"])
+def test_a_denial_or_what_is_like_no_caption_is_declined(engine, text):
+    with pytest.raises(wm.UserError, match=r"Nothing was changed.*bright day; dark night"):
+        engine.prompt(engine.reset(), text)
+
+
+@pytest.mark.slow
 def test_a_prompt_holds_under_another_layout(engine, run):
     other, state = wm.load(run, "data=2,seq=2,space=2"), engine.prompt(engine.reset(worlds=3), "bright day")
     assert is_day(toy.play(other, state, REST)[:, -1])
@@ -91,14 +99,14 @@ def test_the_stored_prompts_need_no_encoder(run, monkeypatch, tmp_path):
         (tmp_path.parent, "can't be had"),
     ):
         with pytest.raises(wm.UserError, match=message):
-            wm.load(run, encoder=str(encoder)).prompt_encoder.numbers("day")
+            wm.load(run, encoder=str(encoder)).interpreter.request("day")
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    prompt_encoder = wm.load(run).prompt_encoder
-    assert prompt_encoder.menu == ("bright day", "dark night")
-    assert "prompts extra" in prompt_encoder.obstacle
-    assert sorted(prompt_encoder.numbers(line)[1] for line in LINES) == pytest.approx([-0.25, 0.25], abs=1e-3)
+    interpreter = wm.load(run).interpreter
+    assert interpreter.menu == ("bright day", "dark night")
+    assert "prompts extra" in interpreter.encoder.obstacle
+    assert sorted(interpreter.request(line).numbers[1] for line in LINES) == pytest.approx([-0.25, 0.25], abs=1e-3)
     with pytest.raises(wm.UserError, match="prompts extra"):
-        prompt_encoder.numbers("day")
+        interpreter.request("day")
 
 
 @pytest.mark.slow
@@ -112,7 +120,11 @@ async def test_a_room_takes_prompts_and_plays_on_after_bad_ones(engine):
 
     async with serving(of=engine) as client:
         player = await Guest.of(client)
-        assert player.news["prompts"] == {"menu": ["bright day", "dark night"], "free_text": True}
+        assert player.news["prompts"] == {
+            "menu": ["bright day", "dark night"],
+            "free_text": True,
+            "known": "It knows worlds such as: bright day; dark night.",
+        }
         await sees_day()
         seat = {"room": ROOM, "key": player.news["key"]}
         for text, cause in ((" ", "is empty"), ("a" * 201, "up to 200"), ("a" * 10**5, "up to 200")):
@@ -120,7 +132,8 @@ async def test_a_room_takes_prompts_and_plays_on_after_bad_ones(engine):
             assert answer.status == 400 and cause in await answer.text()
         assert (await client.post("/prompt", params=seat | {"key": "wrong"}, data="day")).status == 403
         for text, wanted in (("day bright", True), ("dark night", False), ("bright day", True)):
-            assert (await client.post("/prompt", params=seat, data=text)).status == 204
+            answer = await client.post("/prompt", params=seat, data=text)
+            assert (answer.status, unquote(answer.headers["Understood"])) == (204, f"the whole world: {text}")
             while await sees_day() != wanted:
                 pass
 
@@ -137,10 +150,11 @@ def test_typing_on_the_page_changes_the_world_and_presses_no_control(run, tmp_pa
                 tab.page.fill("#words", "")
                 tab.page.type("#words", f"{text}\n")
                 toy.wait_until(lambda wanted=wanted: is_day(tab.picture()[:12, :20]) == wanted, 60)
+                expect(tab.page.locator("#reply")).to_have_text(f"Understood: the whole world: {text}")
             assert not any(np.any(controls) for controls in tab.inputs())
             tab.page.fill("#words", " ")
             tab.page.click("#say")
-            expect(tab.page.locator("#notice")).to_contain_text("is empty")
+            expect(tab.page.locator("#reply")).to_contain_text("is empty")
             tab.wait_frames(2)
     finally:
         server.send_signal(signal.SIGINT)

@@ -42,6 +42,19 @@ def test_it_is_the_varied_race_preset():
         RecolouredConfig(preset.codec, len(EVERY)),
         preset.prompting.menu,
     )
+    assert model_config.heads["prompts"].traits == preset.prompting.traits
+
+
+def test_a_prompt_changes_only_what_it_names_in_each_world(engine):
+    def conditions(state):
+        return [tuple(EVERY[each]) for each in np.argmax(state.rows.style, axis=1)]
+
+    state = engine.join([engine.prompt(engine.reset(), text) for text in ("snowy night", "a storm in the desert")])
+    state = engine.prompt(state, "add fog")
+    assert conditions(state) == [("snow", "fog", "night"), ("desert", "fog", "day")]
+    assert conditions(engine.prompt(state, "no snow")) == [("fields", "fog", "night"), ("desert", "fog", "day")]
+    assert conditions(engine.prompt(state, "sunny day")) == [("snow", "clear", "day"), ("desert", "clear", "day")]
+    assert conditions(engine.prompt(state, "back to normal")) == [("fields", "clear", "day")] * 2
 
 
 def test_its_menu_repaints_both_views_and_leaves_the_cars_alone(engine):

@@ -80,6 +80,19 @@ def test_a_prompt_picks_a_look_at_once_and_with_none_it_stays(run, options):
     assert greens == np.repeat([1, 2, 2, 0, 1], 4).tolist()
 
 
+@pytest.mark.slow
+def test_traits_can_be_given_to_a_trained_model_and_need_no_captions(run, tmp_path):
+    prompting = Prompting(traits=("light: day | bright | night, dark",))
+    wm.write_episodes(tmp_path / "store", toy.SPEC, (episode(n, caption=None, caption_line=None) for n in range(4)))
+    recipe = dataclasses.replace(toy.RECIPE, codec_training=Schedule(), dynamics_training=Schedule(1, 4))
+    recipe, store = dataclasses.replace(recipe, prompting=prompting), wm.open_episodes(tmp_path / "store")
+    train(recipe, store, tmp_path / "run", place(None), init=Model.open(run))
+    world = wm.Timeline(wm.load(tmp_path / "run", "data=2"))
+    for text, said, green in (("dark", "light: night", 230), ("not night", "light: not night", 30)):
+        assert world.prompt(text) == said
+        assert world.step(toy.SPEC.action())[..., 1].mean() == pytest.approx(green, abs=20)
+
+
 def test_a_look_is_told_from_what_its_captions_share_and_one_without_any_is_never_picked():
     rng, shown = np.random.default_rng(0), np.tile([0, 1, 3], 100)
     embeddings = (0.3 * np.eye(8)[shown] + rng.normal(0, [0.01] * 4 + [0.3] * 4, (300, 8))).astype(np.float32)

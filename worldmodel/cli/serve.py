@@ -73,10 +73,12 @@ def _serve(options: Serve, model: Model, program: Program) -> None:
         engine = engine_of(model, program)
         guesses = options.speculate or USUAL_GUESSES * (model.parts.get("guesser") is not None)
         require_guesses(guesses, model.parts.get("guesser"))
-        if engine.prompt_encoder and (obstacle := engine.prompt_encoder.obstacle):
+        # For variables alone, the encoder is fetched only once a player uses a new word.
+        is_wanted = "prompts" in model.parts or options.encoder
+        if is_wanted and engine.interpreter and (obstacle := engine.interpreter.encoder.obstacle):
             if options.encoder:
                 raise UserError(obstacle)
-            print(f"The page will offer the stored prompts as a menu. {obstacle}", flush=True)
+            print(f"The page will take only the model's own words as prompts. {obstacle}", flush=True)
         snapshots = None
         if options.snapshots is not None:
             snapshots = Snapshots(options.snapshots, identity(model, program.options.steps))

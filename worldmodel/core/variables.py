@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
+
 from worldmodel.core.errors import UserError
 
 Kind = Literal["count", "flag", "position", "angle"]
@@ -51,6 +53,10 @@ class Seen:
     oldest: int = OLDEST
     """The most frames for which it stayed as it was. To a network, a longer wait is one of that length."""
 
+    @property
+    def span(self) -> str:
+        return f"{self.low:g} to {self.high:g}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Variable:
@@ -85,6 +91,18 @@ class Variable:
         if self.seen is None:
             raise UserError(f"Variable {self.name!r} has no range yet. A model gets one from its recordings.")
         return self.seen
+
+    def require_plausible(self, values: np.ndarray) -> None:
+        """The last axis is the players'."""
+        seen, about = self.measured, f"The {self.kind} {self.name!r}"
+        # A position's ends are only as far as a player happened to go.
+        margin = {"angle": np.inf, "position": seen.usual}.get(self.kind, 0)
+        is_inside = np.isfinite(values) & (seen.low - margin <= values) & (values <= seen.high + margin)
+        for wrong in values[~is_inside | (self.is_whole & (values != values.round()))][:1]:
+            whole = "whole numbers " * self.is_whole
+            raise UserError(f"{about} takes {whole}from {seen.span}, as it was recorded. Got {wrong:g}.")
+        if self.shared and (values != values[..., :1]).any():
+            raise UserError(f"{about} is shared, so it must be the same for every player.")
 
     def declared(self) -> Self:
         """As a store has it."""

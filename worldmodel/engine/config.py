@@ -74,6 +74,15 @@ class ModelConfig:
     def to_json(self) -> dict[str, Any]:
         return {"spec": self.spec.to_json()} | {name: to_plain(config) for name, config in self.parts.items()}
 
+    def identity(self) -> dict[str, Any]:
+        """`to_json` without the settings that aren't compared, which no weight or state depends on."""
+        settings = self.to_json()
+        for part, config in self.parts.items():
+            for field in dataclasses.fields(config):
+                if not field.compare:
+                    del settings[part][field.name]
+        return settings
+
     def packages(self) -> dict[str, str]:
         """Where each kind that isn't ours came from, so that whoever lacks it can be told."""
         classes = [type(config) for config in (*self.parts.values(), self.codec.base)]

@@ -22,9 +22,10 @@ from worldmodel.engine.options import Options
 from worldmodel.engine.packing import Weights
 from worldmodel.engine.placing import place, require_agreement, require_same_versions
 from worldmodel.engine.program import Frames, Pictures, Program
-from worldmodel.engine.prompt_encoder import NO_PROMPTS, PromptEncoder
 from worldmodel.engine.state import State
 from worldmodel.engine.variables import as_values, by_name, with_starts
+from worldmodel.prompts.interpreter import NO_PROMPTS, Interpreter
+from worldmodel.prompts.request import Request
 
 MAX_WORLDS = 65536
 
@@ -45,8 +46,9 @@ class Engine(Shared):
         self._weights, self._heads = program.place(model.parts), Heads(model, program.mesh)
         self._last_action: tuple[Any, Any] = None, None
         self.has_rewards, self.has_agent = "scorekeeper" in model.parts, "agent" in model.parts
-        self.action_predictor, prompts = model.parts.get("guesser"), model.parts.get("prompts")
-        self.prompt_encoder = prompts and PromptEncoder(model.config.heads["prompts"], prompts, program.options.encoder)
+        self.action_predictor, prompts = model.parts.get("guesser"), model.config.heads.get("prompts")
+        given = self.spec, prompts, model.parts.get("prompts"), program.options.encoder
+        self.interpreter = Interpreter(*given) if prompts or self.spec.variables else None
 
     @property
     def spec(self) -> Spec:
@@ -206,10 +208,18 @@ class Engine(Shared):
 
     @isolated
     def prompt(self, state: State, text: str | None) -> State:
-        """The same worlds, steered from now on by these words, or by none. Use the answer in place of `state`."""
-        if self.prompt_encoder is None:
+        """The same worlds, changed as these words say. None ends a caption. Use the answer in place of `state`."""
+        request = self._request(text)
+        return self.program.prompted(self.adopt(state), *request[1:])
+
+    def explain(self, text: str | None) -> str:
+        """What `prompt` makes of these words."""
+        return self._request(text).said
+
+    def _request(self, text: str | None) -> Request:
+        if self.interpreter is None:
             raise UserError(NO_PROMPTS)
-        return self.program.prompted(self.adopt(state), self.prompt_encoder.numbers(text))
+        return self.interpreter.request(text)
 
     @mirrored
     @isolated

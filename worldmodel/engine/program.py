@@ -31,7 +31,7 @@ from worldmodel.engine.mirror import mirrored
 from worldmodel.engine.options import Options
 from worldmodel.engine.packing import Packing, Weights
 from worldmodel.engine.state import Rows, State, first_keys, next_keys, refitted, suggesting_keys
-from worldmodel.engine.variables import assigned, over_context
+from worldmodel.engine.variables import adjusted, assigned, over_context
 from worldmodel.heads.encoder import Transition
 from worldmodel.heads.predictor import linear
 from worldmodel.kernels.backend import Backend, use_backend
@@ -82,6 +82,8 @@ class Program:
         self._begin = jax.jit(self._beginning)
         self._values = jax.jit(lambda tracked: tracked[..., VALUE, :], out_shardings=mesh.sharding(WHOLE))
         self._assign = jax.jit(functools.partial(assigned, config.tracker), out_shardings=mesh.sharding(BY_DATA))
+        self._adjust = jax.jit(functools.partial(adjusted, config.tracker), out_shardings=mesh.sharding(BY_DATA))
+        self._restyle = jax.jit(_restyled, out_shardings=mesh.sharding(BY_DATA))
 
     def _digest(self) -> str:
         """The same for models whose states mean the same, such as a run's checkpoints."""
@@ -218,12 +220,16 @@ class Program:
         return state.replace(history=history._replace(share=self.mesh.put(share)))
 
     @mirrored
-    def prompted(self, state: State, numbers: Float32[np.ndarray, " numbers"]) -> State:
-        each = np.tile(numbers, (len(state.rows.keys), 1))
-        if state.rows.prompt is not None:
-            state = state.replace(prompt=self.mesh.put(each))
-        elif numbers.any():
-            state = state.replace(style=self.mesh.put(STYLE_LEVEL * each))
+    def prompted(
+        self, state: State, numbers: np.ndarray | None, looks: np.ndarray | None, values: np.ndarray | None
+    ) -> State:
+        """By the parts of a `Request`."""
+        if numbers is not None:
+            state = state.replace(prompt=self.mesh.put(np.tile(numbers, (len(state.rows.keys), 1))))
+        if looks is not None:
+            state = state.replace(style=self._restyle(state.rows.style, looks))
+        if values is not None:
+            state = state.replace(variables=self._adjust(state.rows.variables, values))
         return self._interrupted(state)
 
     def values(self, state: State) -> Values:
@@ -313,6 +319,10 @@ class Program:
             require_named_kernels_used(self.backend)
         chex.assert_shape(frames, (len(latent), *spec.frame_shape), custom_message="From the codec's decode.")
         return mesh.data.gather(frames, along=0, total=worlds)
+
+
+def _restyled(style: Array, looks: Array) -> Array:
+    return STYLE_LEVEL * jax.nn.one_hot(looks[style.argmax(axis=-1)], len(looks), dtype=style.dtype)
 
 
 def _gathered(each: Sequence[Rows], rows: Array) -> Rows:

@@ -17,6 +17,7 @@ from worldmodel.engine.engine import Engine
 from worldmodel.engine.mirror import mirrored
 from worldmodel.engine.program import Frames
 from worldmodel.engine.state import Rows, State, refitted
+from worldmodel.prompts.request import Request
 
 # Every player's controls, end to end.
 Action = Float32[np.ndarray, " players*controls"]
@@ -113,10 +114,10 @@ class Speculator:
             self._program.gathered([moment.state], np.full(self.width, moment.world, np.int32)), 0, moment.actions
         )
 
-    def prompted(self, moment: Moment, numbers: np.ndarray) -> Moment:
+    def prompted(self, moment: Moment, request: Request) -> Moment:
         """A copy, since other worlds may share its state."""
         copy = self.copy(moment)
-        return copy._replace(state=self._program.prompted(copy.state, numbers))
+        return copy._replace(state=self._program.prompted(copy.state, *request[1:]))
 
     def put_back(self, arrays: dict[str, np.ndarray], like: Moment) -> Moment:
         """The world that `as_arrays` gave, under any layout or precision. `like` is a start of this engine's."""

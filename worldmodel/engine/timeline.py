@@ -71,10 +71,11 @@ class Timeline:
         context = Context.of(frames, actions, self._engine.spec, self._length)
         self._go_on_from(context.pasted(read_picture(picture), x, y, width, player))
 
-    def prompt(self, text: str | None) -> None:
-        """As the engine's. It lasts until the next prompt or edit."""
+    def prompt(self, text: str | None) -> str:
+        """As the engine's. It answers with what was understood."""
         self._state = self._engine.prompt(self._state, text)
         self._remember()
+        return self._engine.explain(text)
 
     def rewind(self, frames: int) -> None:
         """Exactly: the same actions then give the same frames. Edits made at that time stay, and later ones go."""

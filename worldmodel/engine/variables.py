@@ -52,25 +52,17 @@ def _checked(variable: Variable, given: ArrayLike, shape: tuple[int, ...]) -> An
         )
     values = array.__array_namespace__().broadcast_to(lined_up.astype(np.float32), shape)
     if isinstance(values, np.ndarray):
-        _require_plausible(variable, values, about)
+        variable.require_plausible(values)
     return values
-
-
-def _require_plausible(variable: Variable, values: np.ndarray, about: str) -> None:
-    seen = variable.measured
-    # A position's ends are only as far as a player happened to go.
-    margin = {"angle": np.inf, "position": seen.usual}.get(variable.kind, 0)
-    is_inside = np.isfinite(values) & (seen.low - margin <= values) & (values <= seen.high + margin)
-    for wrong in values[~is_inside | (variable.is_whole & (values != values.round()))][:1]:
-        whole = "whole numbers " * variable.is_whole
-        raise UserError(f"{about} takes {whole}from {seen.low:g} to {seen.high:g}, as it was recorded. Got {wrong:g}.")
-    if variable.shared and (values != values[..., :1]).any():
-        raise UserError(f"{about} is shared, so it must be the same for every player.")
 
 
 def assigned(tracker: Tracker, tracked: Tracked, values: Values) -> Tracked:
     """It is no event of the game, so the last change stays as it was. NaN leaves a variable alone."""
     return tracked.at[..., VALUE, :].set(_or_else(tracker, values, tracked[..., VALUE, :]))
+
+
+def adjusted(tracker: Tracker, tracked: Tracked, factors_and_sums: Values) -> Tracked:
+    return assigned(tracker, tracked, tracked[..., VALUE, :] * factors_and_sums[0] + factors_and_sums[1])
 
 
 def _or_else(tracker: Tracker, values: Values, others: Values) -> Values:

@@ -19,6 +19,7 @@ Menu = Float32[np.ndarray, "entries features"]
 SPREAD = 0.25
 # Added to the spread of one style's captions in every direction, as a share of its mean. It helps with new words.
 SHRINKAGE = 0.2
+LEAST_LIKENESS = 0.3
 
 
 @register("prompts")
@@ -33,6 +34,12 @@ class PromptsConfig(HeadConfig):
     """Prompts that need no encoder."""
     picks_look: bool = False
     """Whether the numbers are the codec's styles."""
+    traits: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    """Of those styles. With any, prompts are read by their words, and the weights go unused."""
+    examples: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    """Captions that lie far apart."""
+    least_likeness: float = dataclasses.field(default=LEAST_LIKENESS, compare=False, repr=False)
+    """A prompt is declined unless it has this cosine with one of those, or of the menu."""
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "AnyPrompts":
         return StylePrompts(self.features, self.numbers, len(self.menu)) if self.picks_look else Prompts(self)

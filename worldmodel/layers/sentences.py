@@ -15,7 +15,9 @@ from worldmodel.core.errors import UserError
 USUAL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = "config.json", "tokenizer.json", "model.safetensors"
 MAX_TOKENS = 128
-NEEDS_EXTRA = "Free text needs the prompts extra: in a clone, pip install '.[prompts]', then use the worldmodel command"
+NEEDS_EXTRA = (
+    "Other words need the prompts extra: in a clone, pip install '.[prompts]', then use the worldmodel command"
+)
 
 
 class SentenceEncoder:
@@ -47,6 +49,9 @@ class SentenceEncoder:
     def __call__(self, texts: Sequence[str]) -> Float32[np.ndarray, "texts features"]:
         """Each of length 1."""
         return np.stack([self._one(text) for text in texts]).astype(np.float32)
+
+    def has_word(self, word: str) -> bool:
+        return self._tokeniser.token_to_id(word) is not None
 
     def _one(self, text: str) -> np.ndarray:
         tokens, heads = self._tokeniser.encode(text).ids, self._settings["num_attention_heads"]

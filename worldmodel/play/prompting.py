@@ -2,23 +2,24 @@
 
 import asyncio
 import functools
+import urllib.parse
 from collections.abc import Mapping
 
 from aiohttp import web
 
 from worldmodel.core.errors import UserError
-from worldmodel.engine.prompt_encoder import MAX_PROMPT, NO_PROMPTS, TOO_LONG, PromptEncoder
 from worldmodel.play.access import Access
 from worldmodel.play.room import Room
 from worldmodel.play.uploads import seat_of
+from worldmodel.prompts.interpreter import MAX_PROMPT, NO_PROMPTS, TOO_LONG, Interpreter
 
 # In UTF-8, with room for spaces round it.
 MAX_BYTES = 8 * MAX_PROMPT
 
 
 class Prompting:
-    def __init__(self, prompt_encoder: PromptEncoder | None, rooms: Mapping[str, Room], access: Access) -> None:
-        self._interpreter, self._rooms, self._access = prompt_encoder, rooms, access
+    def __init__(self, interpreter: Interpreter | None, rooms: Mapping[str, Room], access: Access) -> None:
+        self._interpreter, self._rooms, self._access = interpreter, rooms, access
         self._under_way: set[Room] = set()
         # Texts wait here, and not on the threads that frames need.
         self._encoding = asyncio.Lock()
@@ -26,7 +27,7 @@ class Prompting:
     async def receive(self, request: web.Request) -> web.Response:
         """POST sets the prompt, and DELETE takes it away."""
         self._access.check(request)
-        room, _ = seat_of(request, self._rooms)
+        room, seat = seat_of(request, self._rooms)
         if self._interpreter is None:
             return web.Response(status=400, text=NO_PROMPTS)
         try:
@@ -39,10 +40,11 @@ class Prompting:
         try:
             async with self._encoding:
                 text = content.decode(errors="replace") if request.method == "POST" else None
-                numbers = await asyncio.to_thread(self._interpreter.numbers, text)
+                wanted = await asyncio.to_thread(self._interpreter.request, text)
         except UserError as error:
             return web.Response(status=400, text=str(error))
         finally:
             self._under_way.discard(room)
-        room.edit(functools.partial(room.editable.prompt, numbers))
-        return web.Response(status=204)
+        own = wanted.for_player(room.seats.index(seat), room.editable.spec)
+        room.edit(functools.partial(room.editable.prompt, own))
+        return web.Response(status=204, headers={"Understood": urllib.parse.quote(wanted.said)})

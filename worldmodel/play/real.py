@@ -8,8 +8,8 @@ import numpy as np
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Action, Spec
-from worldmodel.engine.prompt_encoder import PromptEncoder
 from worldmodel.play.world import Finished, Frame, Move, Switches, as_jpeg
+from worldmodel.prompts.interpreter import Interpreter
 
 
 class Recorded(Protocol):
@@ -28,7 +28,7 @@ class RealGame:
 
     offered = at_first = Switches()
     is_real, has_agent, past_seconds = True, False, 0
-    prompt_encoder: PromptEncoder | None = None
+    interpreter: Interpreter | None = None
 
     def __init__(self, game: Recorded) -> None:
         self._game, self.spec, self.fps = game, game.spec, game.spec.fps

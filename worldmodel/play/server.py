@@ -143,7 +143,7 @@ def make_app(
     lobby, access = Lobby(backend, rooms, snapshots), access or Access()
     server, app = Server(lobby, access), web.Application()
     app.router.add_post("/picture", Uploads(lobby.rooms, access).receive)
-    prompting = Prompting(backend.prompt_encoder, lobby.rooms, access)
+    prompting = Prompting(backend.interpreter, lobby.rooms, access)
     app.add_routes([web.post("/prompt", prompting.receive), web.delete("/prompt", prompting.receive)])
     app.router.add_post("/feedback", Feedback(feedback, backend.spec, lobby.rooms, access).receive)
     routes = {

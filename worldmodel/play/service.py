@@ -20,6 +20,7 @@ from worldmodel.pictures import split_views
 from worldmodel.play.ahead import Made, NextFrame, compressed, made
 from worldmodel.play.questing import QuestFinder, RoomQuests
 from worldmodel.play.world import Arrays, Frame, Move, Switches
+from worldmodel.prompts.request import Request
 
 Result = TypeVar("Result")
 # Of each chip, for one room's past. The usual 64 rooms then take 1 GiB.
@@ -33,7 +34,7 @@ class Service:
         self.spec, self.fps, self.speculator = engine.spec, fps or engine.spec.fps, Speculator(engine, guesses)
         self.offered = Switches(engine.program.options.extrapolate > 0, guesses > 0, engine.program.plays_itself)
         self.context_frames, self.has_agent = engine.config.dynamics.context_frames, engine.has_agent
-        self.prompt_encoder, self.quest_finder = engine.prompt_encoder, QuestFinder.of(engine)
+        self.interpreter, self.quest_finder = engine.interpreter, QuestFinder.of(engine)
         self.at_first, self.seeds = at_first or self.offered._replace(autopilot=False), itertools.count()
         # One thread runs the engine, in the order asked, so the sockets stay responsive.
         self.worker = concurrent.futures.ThreadPoolExecutor(1)
@@ -151,8 +152,8 @@ class ModelWorld:
         self._recent = ()
         self._drop_quests()
 
-    async def prompt(self, numbers: np.ndarray) -> None:
-        self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, numbers))
+    async def prompt(self, request: Request) -> None:
+        self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, request))
 
     def at_rest(self, views: Views) -> Context:
         return Context.of([views], [], self.spec, self._service.context_frames)

@@ -27,7 +27,7 @@ ABANDONED_SECONDS = 24 * 3600
 
 def identity(model: Model, steps: int) -> str:
     """All that gives a world's state its meaning. Layout and precision don't."""
-    settings = model.config.to_json()
+    settings = model.config.identity()
     for part, config in model.config.parts.items():
         # Or a new setting would hide every snapshot that an earlier release made.
         for field in dataclasses.fields(config):

@@ -66,8 +66,9 @@ class Visitor:
             "recording": self._backend.is_real,
         }
         hello |= {"past_seconds": self._backend.past_seconds, "world_lost": self.has_lost_world}
-        if prompt_encoder := self._backend.prompt_encoder:
-            hello["prompts"] = {"menu": prompt_encoder.menu, "free_text": not prompt_encoder.obstacle}
+        if interpreter := self._backend.interpreter:
+            hello["prompts"] = {"menu": interpreter.menu, "free_text": interpreter.takes_free_text}
+            hello["prompts"]["known"] = interpreter.known
         await self._socket.send_json(hello | self._told)
         if room.lately and not room.players:
             # No tick is coming to bring a picture.

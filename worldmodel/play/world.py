@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float32, UInt8
 
 from worldmodel.core.spec import Spec
 from worldmodel.engine.editing import Context, Views
-from worldmodel.engine.prompt_encoder import PromptEncoder
 from worldmodel.pictures import contact_sheet
+from worldmodel.prompts.interpreter import Interpreter
+from worldmodel.prompts.request import Request
 
 JPEG_QUALITY = 95
 Arrays = dict[str, np.ndarray]
@@ -68,7 +69,7 @@ class Editable(Protocol):
 
     async def start_from(self, context: Context) -> None: ...
 
-    async def prompt(self, numbers: np.ndarray) -> None: ...
+    async def prompt(self, request: Request) -> None: ...
 
     def earlier(self, seconds: float) -> Any:
         """A past for any world of its venue to `resume`. It ends that long ago, or as long ago as is remembered."""
@@ -106,7 +107,7 @@ class RoomBackend(Protocol):
     """Whether free seats are played."""
     past_seconds: int
     """How far back a room can go."""
-    prompt_encoder: PromptEncoder | None
+    interpreter: Interpreter | None
     """Of prompts, if it takes any."""
     is_real: bool
     """Whether it is a real game, which has one room for as long as its player stays."""

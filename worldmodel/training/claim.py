@@ -120,7 +120,7 @@ def _is_same_store(run: epath.Path, header: dict[str, Any], store: Episodes, ide
 
 
 def _require_same(run: epath.Path, header: dict[str, Any], model_config: ModelConfig, origins: dict[str, Any]) -> None:
-    identity = model_config.to_json()
+    identity = model_config.identity()
     # Through the classes, so that a setting newer than the run counts as its default.
     begun = ModelConfig.from_json(header)
     before: dict[str, Any] = identity | begun.to_json()
@@ -136,7 +136,9 @@ def _require_same(run: epath.Path, header: dict[str, Any], model_config: ModelCo
     if ("prompts" in begun.heads) != ("prompts" in model_config.heads):
         numbers = begun.channels.prompt + begun.channels.style
         raise UserError(f"{run} was begun with --prompting.numbers {numbers}. Give that, or choose a new --out.")
-    for part in model_config.parts:
+    # Prompts that pick a look are no input of any network.
+    picks_looks = begun.channels.style and model_config.channels.style
+    for part in (name for name in model_config.parts if not (name == "prompts" and picks_looks)):
         for name, value in identity[part].items():
             if before[part][name] != value:
                 raise UserError(

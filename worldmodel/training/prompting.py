@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,15 +13,18 @@ from worldmodel.data.captions import CAPTION, LINE, lines_of, with_caption_dropo
 from worldmodel.data.sequences import SequenceReader
 from worldmodel.data.store import Episodes
 from worldmodel.engine.model import Model
-from worldmodel.engine.prompt_encoder import MAX_PROMPT, PromptEncoder
-from worldmodel.heads.prompts import AnyPrompts, Prompts, PromptsConfig, StylePrompts
+from worldmodel.heads.prompts import LEAST_LIKENESS, AnyPrompts, Prompts, PromptsConfig, StylePrompts
 from worldmodel.layers.sentences import USUAL, SentenceEncoder
 from worldmodel.progress import say
+from worldmodel.prompts.captions import KnownCaptions
+from worldmodel.prompts.clauses import Vocabulary
+from worldmodel.prompts.interpreter import MAX_PROMPT
+from worldmodel.prompts.traits import Trait, require_traits
 from worldmodel.text import plain_prompt
 from worldmodel.training.objective import PROMPTS
 
 MAX_NUMBERS, MAX_CAPTIONS = 1024, 200_000
-MENU = 24
+MENU, EXAMPLES = 24, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,12 +38,20 @@ class Prompting:
     """A BERT sentence encoder: a folder, or a name on Hugging Face."""
     menu: tuple[str, ...] = ()
     """The prompts that work without the encoder. By default, the store's commonest captions."""
+    traits: tuple[str, ...] = ()
+    """What the looks differ in, each as "weather: clear, sunny | fog, mist". A prompt then changes only those that it
+    names, and no captions are needed."""
 
     def __post_init__(self) -> None:
         if self.numbers:
             require_whole_number("numbers, unless it is 0,", self.numbers, 2, MAX_NUMBERS)
         if not all(0 < len(plain_prompt(text)) <= MAX_PROMPT for text in self.menu):
             raise UserError(f"Each prompt of the menu must have from 1 to {MAX_PROMPT} characters.")
+
+    @property
+    def source(self) -> str:
+        """A folder must be found again from any working directory."""
+        return os.path.abspath(self.encoder) if os.path.isdir(self.encoder) else self.encoder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +69,8 @@ class Captions:
         """
         counts = collections.Counter(line for notes in store.reader.notes for line in lines_of(notes) if line)
         texts, prompts = [text for text, _ in counts.most_common()], source and source.parts.get("prompts")
+        if settings.traits:
+            return cls._by_traits(settings, codec.styles)
         if not (prompts or settings.numbers):
             return None
         # A fault in how the extras were written would otherwise show only once the codec is trained.
@@ -75,17 +89,22 @@ class Captions:
                 )
             if not texts:
                 say("warning: the store has no captions. That model's prompts are kept, but may wear away.")
-            prompt_encoder = PromptEncoder(config, prompts, None if settings.encoder == USUAL else settings.encoder)
-            embeddings = prompt_encoder.encoder(texts) if texts else np.zeros((0, config.features), np.float32)
+            given = None if settings.encoder == USUAL else settings.encoder
+            lent = KnownCaptions(config, prompts, given).encoder
+            embeddings = lent.required()(texts) if texts else np.zeros((0, config.features), np.float32)
         elif texts and menu:
-            # A folder must be found again from any working directory.
-            name = os.path.abspath(settings.encoder) if os.path.isdir(settings.encoder) else settings.encoder
-            encoder = SentenceEncoder(name)
+            encoder = SentenceEncoder(name := settings.source)
             if styles := codec.styles:
                 said, shown = codec.captioned_styles(store.reader)
-                config = PromptsConfig(name, encoder.features, styles, tuple(menu), picks_look=True)
-                return cls(config, StylePrompts.fitted(encoder(said), shown, styles, encoder(menu)), {})
-            embeddings, config = encoder(texts), PromptsConfig(name, encoder.features, settings.numbers, tuple(menu))
+                embeddings = encoder(said)
+                config = PromptsConfig(
+                    name, encoder.features, styles, tuple(menu), True, (), *_spread(said, embeddings)
+                )
+                return cls(config, StylePrompts.fitted(embeddings, shown, styles, encoder(menu)), {})
+            embeddings = encoder(texts)
+            config = PromptsConfig(
+                name, encoder.features, settings.numbers, tuple(menu), False, (), *_spread(texts, embeddings)
+            )
             prompts = Prompts.fitted(config, embeddings, encoder(menu))
         else:
             raise UserError(
@@ -93,6 +112,29 @@ class Captions:
                 "--prompting.numbers 0."
             )
         return cls(config, prompts, dict(zip(texts, prompts.numbers(embeddings), strict=True)))
+
+    @classmethod
+    def _by_traits(cls, settings: Prompting, styles: int) -> "Captions":
+        require_traits(settings.traits, styles or 1)
+        traits = [*map(Trait.parse, settings.traits)]
+        choices = tuple(phrases[0] for each in traits for phrases in each.choices)
+        menu, vocabulary = (
+            tuple(map(plain_prompt, settings.menu)) or choices[:MENU],
+            Vocabulary(traits, (), lambda: None),
+        )
+        if unknown := [word for text in menu for clause in vocabulary.clauses(text) for word in clause.unknown]:
+            raise UserError(f"The menu has the word “{unknown[0]}”, which no trait has. Add it to one.")
+        config = PromptsConfig(settings.source, 0, styles, menu, True, settings.traits)
+        return cls(config, StylePrompts(0, styles, len(menu)), {})
+
+
+def _spread(texts: Sequence[str], embeddings: np.ndarray) -> tuple[tuple[str, ...], float]:
+    """Captions that are each the least like those before, and a likeness to one of them that every caption has."""
+    chosen, likeness = [0], embeddings @ embeddings[0]
+    while len(chosen) < EXAMPLES and (farthest := int(likeness.argmin())) not in chosen:
+        chosen.append(farthest)
+        likeness = np.maximum(likeness, embeddings @ embeddings[farthest])
+    return tuple(texts[at] for at in chosen), min(LEAST_LIKENESS, round(float(likeness.min()) - 0.01, 2))
 
 
 class Captioned:

@@ -62,11 +62,14 @@ export class Connection {
   }
 
   /** Resolves to the reason, if the picture was refused. */
-  async post(route, body, where = {}) {
+  async post(route, body, where = {}, onTaken = () => {}) {
     const { room, key } = this.place;
     const query = new URLSearchParams([...given({ room, key, token }), ...Object.entries(where)]);
     const answer = await fetch(`${route}?${query}`, { method: "POST", body }).catch(() => {});
-    if (answer?.ok) return "";
+    if (answer?.ok) {
+      onTaken(answer.headers);
+      return "";
+    }
     // A proxy answers with a page of its own.
     const isOurs = answer?.headers.get("Content-Type")?.startsWith("text/plain");
     return isOurs ? answer.text() : body instanceof Blob ? "The picture did not arrive. It may be too large." : "The server did not answer.";

@@ -158,7 +158,7 @@ connection.onRoom = (news) => {
 
 setUpRoomBar(connection);
 setUpEditor(keymap);
-setUpPrompts(connection, showError);
+setUpPrompts(connection);
 setUpWorld(
   connection,
   () => {

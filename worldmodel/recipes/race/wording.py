@@ -1,8 +1,10 @@
 """Says the conditions in many ways, so that a model learns what the words mean and not how they are spelt."""
 
+import re
+
 import numpy as np
 
-from worldmodel.recipes.race.conditions import Conditions
+from worldmodel.recipes.race.conditions import CHOICES, Conditions
 
 # For each choice: words that go before a noun, and phrases that stand alone.
 WORDS = {
@@ -43,11 +45,31 @@ WORDS = {
         "night, midnight, darkness, moonlight, the dark, late at night, the stars, nightfall, the dead of night",
     ),
 }
+# Words of the captions that alone would as soon be about something else, and some that no caption has.
+VAGUE = {"green", "fair", "fine", "calm", "crisp", "golden", "dry", "wet", "smoky", "a park", "Egypt"}
+FURTHER = {
+    "fields": "green fields, green grass, prairie, grassland, greenery",
+    "snow": "blizzard, Antarctica, Siberia, winter wonderland",
+    "clear": "sunny, sunshine, blue sky, clear the sky, not a cloud",
+    "storm": "pour, thunderstorm, monsoon",
+    "sunset": "sundown, sun sets, sun goes down, evening sky",
+    "night": "nighttime, nite, night sky, under the moon",
+}
+NAMES = ("scenery, ground, terrain, landscape", "weather, sky", "light, lighting, time of day")
 FRAMES = ("{}",) * 6 + ("make it {}", "a race in {}", "let's have {}", "I want {}", "switch to {}", "{}, please")
 NOUNS = ("race", "circuit", "road", "landscape", "world", "track")
 JOINS = (", ", " and ", " with ", " in ", " ")
 # What a caption leaves unsaid is as usual.
 USUAL_IS_SAID = 0.3
+
+
+def traits() -> tuple[str, ...]:
+    def phrases(choice: str) -> str:
+        every = ", ".join([choice, *WORDS[choice], FURTHER.get(choice, "")]).split(", ")
+        bare = (re.sub("^(the|an?) ", "", each) for each in every if each and each not in VAGUE)
+        return ", ".join(dict.fromkeys(bare))
+
+    return tuple(f"{name}: {' | '.join(map(phrases, each))}" for name, each in zip(NAMES, CHOICES, strict=True))
 
 
 def caption(conditions: Conditions, rng: np.random.Generator) -> str:

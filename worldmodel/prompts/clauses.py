@@ -1,0 +1,158 @@
+"""Splits a prompt into clauses, and finds in each the words that mean something to this model."""
+
+import dataclasses
+import difflib
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldmodel.core.variables import Variable
+from worldmodel.layers.sentences import SentenceEncoder
+from worldmodel.prompts.english import OWNERS, ROLES, Role, Words, singular, stems_of, words_of
+from worldmodel.prompts.traits import Trait
+
+# Cosines, by the usual encoder: of a new word with the known one that it stands for, and of a clause that has other
+# words too with what was found in it.
+SAME_WORD, SAME_CLAUSE = 0.68, 0.55
+# Of a mistyped word's letters.
+SAME_SPELLING = 0.8
+
+
+class Choice(NamedTuple):
+    trait: int
+    number: int
+
+
+@dataclasses.dataclass(frozen=True)
+class TraitName:
+    trait: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Variables:
+    """One, or all those whose names differ only by a number."""
+
+    numbers: tuple[int, ...]
+
+
+Term = Choice | TraitName | Variables
+
+
+class Token(NamedTuple):
+    text: str
+    meaning: Term | Role | float | None
+
+
+@dataclasses.dataclass
+class Clause:
+    tokens: list[Token]
+    is_carried_away: bool = False
+    """As the snow is in “remove the fog and the snow”."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(each.text for each in self.tokens)
+
+    def has(self, *roles: Role) -> bool:
+        return any(each.meaning in roles for each in self.tokens)
+
+    def found(self, kind: type) -> list[Any]:
+        return [each.meaning for each in self.tokens if isinstance(each.meaning, kind)]
+
+    @property
+    def unknown(self) -> list[str]:
+        return [each.text for each in self.tokens if each.meaning is None]
+
+    @property
+    def is_denied(self) -> bool:
+        """Two denials make none, as in “don't stop the rain”."""
+        return self.has(Role.NOT) != (self.has(Role.AWAY, Role.LESS) or self.is_carried_away)
+
+
+class Vocabulary:
+    def __init__(
+        self, traits: Sequence[Trait], variables: Sequence[Variable], encoder: Callable[[], SentenceEncoder | None]
+    ) -> None:
+        """`encoder` is asked for only when a prompt has a new word."""
+        self._encoder, self._terms = encoder, dict[Words, Term]()
+        for at, trait in enumerate(traits):
+            self._terms |= {words_of(name): TraitName(at) for name in trait.names}
+            self._terms |= {words_of(p): Choice(at, n) for n, phrases in enumerate(trait.choices) for p in phrases}
+        groups: dict[Words, list[int]] = {}
+        for at, variable in enumerate(variables):
+            name = words_of(re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", variable.name).replace("_", " "))
+            for each in {name, tuple(word for word in name if not (word.isdigit() or word in ("is", "has")))} - {()}:
+                groups.setdefault(each, []).append(at)
+        self._terms |= {name: Variables(tuple(numbers)) for name, numbers in groups.items()}
+        self._exact: dict[Words, Term | Role] = ROLES | self._terms
+        self._singular = {tuple(map(singular, phrase)): meaning for phrase, meaning in self._exact.items()}
+        self._longest = max(map(len, self._exact))
+
+    def clauses(self, text: str) -> list[Clause]:
+        clauses = [Clause([])]
+        for token in self._tokens(words_of(text)):
+            last = clauses[-1]
+            if token.meaning in (Role.AND, Role.BREAK):
+                clauses.append(Clause([], token.meaning is Role.AND and last.is_denied and not last.has(Role.NOT)))
+            elif token.meaning is Role.NOT and last.found(Choice) + last.found(Variables):
+                clauses.append(Clause([token]))
+            elif token.text == "for" and last.has(Role.AWAY) and last.found(Choice):
+                clauses.append(Clause([]))
+            else:
+                last.tokens.append(token)
+                last.is_carried_away &= token.meaning is Role.THE or isinstance(token.meaning, Term)
+        return [each for each in clauses if each.tokens]
+
+    def with_synonyms(self, clause: Clause) -> Clause:
+        if not (clause.unknown and self._terms and (encoder := self._encoder())):
+            return clause
+        tokens = [self._nearest(each.text, encoder) if each.meaning is None else each for each in clause.tokens]
+        return dataclasses.replace(clause, tokens=tokens)
+
+    def is_about_its_terms(self, clause: Clause) -> bool:
+        """“A thick fog at last” is, and “fog lights on my car” is not."""
+        pairs = [(a, b.text) for a, b in itertools.pairwise(clause.tokens) if b.meaning is None]
+        is_owned = any(a.text in OWNERS for a, _ in pairs)
+        # In English the last noun says what a thing is, so a sand castle is no sand.
+        is_a_noun = any(isinstance(a.meaning, Choice) and not word.endswith(("ing", "ly", "ed")) for a, word in pairs)
+        if is_owned or is_a_noun or not (encoder := self._encoder()):
+            return False
+        weighty = [each for each in clause.tokens if not isinstance(each.meaning, Role)]
+        whole, known = encoder([" ".join(each.text for each in weighty if each.meaning or keeps) for keeps in (1, 0)])
+        return bool(whole @ known >= SAME_CLAUSE)
+
+    def _tokens(self, words: Words) -> Iterator[Token]:
+        """The longest phrase wins, so the end of the day is no day."""
+        at = 0
+        while at < len(words):
+            phrases = [words[at : at + length] for length in range(min(self._longest, len(words) - at), 0, -1)]
+            phrase = next((each for each in phrases if self._meaning(each) is not None), phrases[-1])
+            meaning, at = self._meaning(phrase), at + len(phrase)
+            # Too dark is a complaint, and dark too is not.
+            if phrase == ("too",) and isinstance(self._meaning(words[at : at + 1]), Choice):
+                meaning = Role.AWAY
+            yield Token(" ".join(phrase), meaning)
+
+    def _meaning(self, phrase: Words) -> Term | Role | float | None:
+        if len(phrase) == 1 and re.fullmatch(r"-?\d+(\.\d+)?", phrase[0]):
+            return float(phrase[0])
+        stems = [(each,) for each in stems_of(phrase[0])] if len(phrase) == 1 else []
+        forms = (self._singular.get(each) for each in (tuple(map(singular, phrase)), *stems))
+        return self._exact.get(phrase) or next(filter(None, forms), None)
+
+    def _nearest(self, word: str, encoder: SentenceEncoder) -> Token:
+        known = [" ".join(each) for each in self._terms]
+        # A frog is no mistyped fog.
+        if not encoder.has_word(word) and (near := difflib.get_close_matches(word, known, 1, SAME_SPELLING)):
+            return Token(near[0], self._terms[tuple(near[0].split())])
+        likeness = self._embeddings @ encoder([word])[0]
+        return Token(word, [*self._terms.values()][likeness.argmax()] if likeness.max() >= SAME_WORD else None)
+
+    @functools.cached_property
+    def _embeddings(self) -> np.ndarray:
+        encoder: Any = self._encoder()
+        return encoder([" ".join(each) for each in self._terms])

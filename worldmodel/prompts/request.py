@@ -1,0 +1,117 @@
+"""What a prompt asks of a world, worked out from its clauses."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int32
+
+from worldmodel.core.errors import UserError
+from worldmodel.core.spec import Spec
+from worldmodel.core.variables import LARGEST, Variable
+from worldmodel.prompts.clauses import Choice, Clause, TraitName, Variables
+from worldmodel.prompts.english import Role
+from worldmodel.prompts.traits import Trait, looks_after
+
+
+class Request(NamedTuple):
+    """It is the same for any world. None leaves that part of one as it is."""
+
+    said: str
+    numbers: Float32[np.ndarray, " numbers"] | None = None
+    """For the world model."""
+    looks: Int32[np.ndarray, " looks"] | None = None
+    """The look that each one becomes."""
+    values: Float32[np.ndarray, "2 players variables"] | None = None
+    """Each variable is multiplied by the first, and then the second is added."""
+
+    def for_player(self, player: int, spec: Spec) -> "Request":
+        """The others' own variables stay as they are."""
+        if self.values is None:
+            return self
+        values = np.zeros_like(self.values)
+        values[0], values[:, player] = 1, self.values[:, player]
+        return self._replace(values=np.where([each.shared for each in spec.variable_details], self.values, values))
+
+
+@dataclasses.dataclass
+class Changes:
+    """Gathers them from one clause after another."""
+
+    traits: Sequence[Trait]
+    variables: Sequence[Variable]
+    _chosen: dict[int, int] = dataclasses.field(default_factory=dict)
+    _denied: set[Choice] = dataclasses.field(default_factory=set)
+    _usual: set[int] = dataclasses.field(default_factory=set)
+    _values: dict[int, tuple[bool, float]] = dataclasses.field(default_factory=dict)
+    """Whether each number is added, and the number."""
+
+    def take(self, clause: Clause) -> bool:
+        """Whether it asks for anything."""
+        groups = clause.found(Variables)
+        self._values |= {at: _change(self.variables[at], clause) for group in groups for at in group.numbers}
+        choices, named = clause.found(Choice), {each.trait for each in clause.found(TraitName)}
+        is_usual = clause.has(Role.USUAL) and not clause.has(Role.NOT)
+        if clause.is_denied and choices:
+            self._denied.update(choices)
+        elif choices:
+            # Of two for one trait the later counts, as in “from day to night”.
+            for trait, number in dict(choices).items():
+                if self._chosen.setdefault(trait, number) != number:
+                    raise UserError(f"The {self.traits[trait]} can be only one of those at a time.")
+        elif not groups and (is_usual or (named and clause.is_denied and not clause.has(Role.NOT))):
+            self._usual |= named or set(range(len(self.traits)))
+            return bool(self.traits)
+        return bool(groups or choices or named)
+
+    def request(self, players: int) -> Request:
+        said, allowed = [], {}
+        for at, trait in enumerate(self.traits):
+            names = [each[0] for each in trait.choices]
+            denied = sorted(each.number for each in self._denied if each.trait == at)
+            if (chosen := self._chosen.get(at, 0 if at in self._usual else None)) is not None:
+                allowed[at] = {chosen}
+                said.append(f"{trait.names[0]}: {names[chosen]}")
+            elif len(denied) == len(names):
+                raise UserError(f"The {trait} must be one of those.")
+            elif denied:
+                allowed[at] = set(range(len(names))) - set(denied)
+                said.append(f"{trait.names[0]}: not {' or '.join(names[each] for each in denied)}")
+        values = np.zeros((2, players, len(self.variables)), np.float32)
+        values[0] = 1
+        for at, (is_added, number) in self._values.items():
+            values[:, :, at] = [[is_added], [number]]
+            said.append(f"{self.variables[at].name}: {number:{'+' * is_added}.10g}")
+        return Request(
+            "; ".join(said),
+            looks=looks_after(self.traits, allowed) if allowed else None,
+            values=values if self._values else None,
+        )
+
+
+def _change(variable: Variable, clause: Clause) -> tuple[bool, float]:
+    numbers, meanings = clause.found(float), [each.meaning for each in clause.tokens]
+    unclear = f"Say what {variable.name} should be, as in “set {variable.name} to {variable.measured.high:.10g}”."
+    if len(numbers) > 1 or (clause.has(Role.NOT) and (numbers or clause.has(Role.AWAY, Role.MORE, Role.LESS))):
+        raise UserError(unclear)
+    way = -1 if clause.is_denied else clause.has(Role.MORE)
+    if variable.kind == "flag":
+        value = numbers[0] if numbers else way >= 0
+    elif numbers:
+        is_aim = meanings[max(0, meanings.index(numbers[0]) - 1)] is Role.TO
+        if way and not is_aim:
+            if abs(numbers[0]) > LARGEST or (variable.is_whole and numbers[0] % 1):
+                raise UserError(unclear)
+            return True, way * numbers[0]
+        value = numbers[0]
+    elif clause.has(Role.ALL) and not clause.is_denied:
+        value = variable.measured.high
+    elif variable.kind == "count" and clause.has(Role.ONE, Role.MORE, Role.LESS) and not clause.has(Role.NOT):
+        return True, way or 1
+    elif variable.kind == "count" and clause.is_denied:
+        value = 0
+    else:
+        raise UserError(unclear)
+    variable.require_plausible(np.array([value], float))
+    return False, float(value)
