@@ -32,6 +32,14 @@ STUNTS = {
     "wrong way": (1 / 5000, 70, 170, "one"),
     "ram": (1 / 300, 10, 25, "one"),
 }
+# In this share of the grands prix. Few of those get as far as the flag.
+ERRANDS_SHARE = 0.5
+ERRANDS = {
+    "reverse": (1 / 250, 15, 60, "one"),
+    "wrong way": (1 / 1200, 60, 200, "one"),
+    "wander": (1 / 400, 30, 120, "one"),
+    "ram": (1 / 150, 10, 40, "one"),
+}
 ANALOGUE_SHARE = 0.25
 # People don't wait for each other, so in some runs nobody does. In others one seat is empty, and its car is parked.
 IMPATIENT_SHARE, EMPTY_SEAT_SHARE = 0.04, 0.05
@@ -56,9 +64,9 @@ def random_start(rng: np.random.Generator) -> State:
 class Bots:
     """For one run."""
 
-    def __init__(self, rng: np.random.Generator, start: State) -> None:
-        self._rng = rng
-        kind = rng.random()
+    def __init__(self, rng: np.random.Generator, start: State, can_reverse: bool = False) -> None:
+        self._rng, self._stunts = rng, STUNTS | ERRANDS if can_reverse and rng.random() < ERRANDS_SHARE else STUNTS
+        kind = rng.random() / (1 + 2 * can_reverse)
         self._empty_seat = int(rng.integers(2)) if kind < EMPTY_SEAT_SHARE else None
         self._drivers = [_Driver(rng, waits=kind > EMPTY_SEAT_SHARE + IMPATIENT_SHARE) for _ in range(2)]
         for driver, car in zip(self._drivers, start, strict=True):
@@ -66,7 +74,9 @@ class Bots:
 
     def __call__(self, state: State) -> np.ndarray:
         rng = self._rng
-        for (name, (chance, least, most, who)), luck in zip(STUNTS.items(), rng.random(len(STUNTS)), strict=True):
+        for (name, (chance, least, most, who)), luck in zip(
+            self._stunts.items(), rng.random(len(self._stunts)), strict=True
+        ):
             if luck < chance:
                 frames = int(rng.integers(least, most))
                 for driver in self._drivers if who == "both" else [self._drivers[rng.integers(2)]]:
@@ -108,7 +118,7 @@ class _Driver:
         hand, foot = self._hand(), self._foot()
         steer = self._towards(car, self._aim(car, rival, stunt)) if hand is None else hand
         match stunt:
-            case "stop" | "park" if car.speed == 0:
+            case "stop" | "park" if car.speed <= 0:
                 return 0, 0, 0
             case "stop" | "park":
                 return 0, 1, steer
@@ -116,6 +126,10 @@ class _Driver:
                 return 0, 0, steer if car.speed else 0
             case "lock" | "spin":
                 return *(foot or (1, 0)), self._lock
+            case "reverse":
+                return 0, 1, hand or 0
+            case "wander":
+                return *(foot or (1, 0)), hand or 0
             case "straight":
                 return 1, 0, 0
         return *(foot or self._pedals(car, rival)), steer

@@ -10,14 +10,15 @@ from worldmodel.core.registry import register
 from worldmodel.core.spec import Control, Spec
 from worldmodel.data.captions import CAPTION
 from worldmodel.games.game import Bot, Game, Step
-from worldmodel.recipes.race import bots, physics, track, wording
+from worldmodel.recipes.race import bots, grand_prix, physics, track, wording
 from worldmodel.recipes.race.camera import HEIGHT, WIDTH
 from worldmodel.recipes.race.conditions import EVERY, Conditions, palette_for
 from worldmodel.recipes.race.looks import LOOK, PLAIN
 from worldmodel.recipes.race.picture import render
 
 SPEC = Spec(HEIGHT, WIDTH, players=2, fps=physics.FPS, controls=("throttle", "brake", Control.stick("steer")))
-VARIED = "varied"
+VARIED, GRAND_PRIX = "varied", "grand-prix"
+GRAND_PRIX_SPEC = SPEC.with_variables(grand_prix.VARIABLES)
 # For each frame of that level. A model learns to follow a prompt only from the frames in which one arrives.
 CHANGE_CHANCE = 1 / 40
 # Of the changes. Every race opens in the usual conditions, so a model should draw those best.
@@ -34,9 +35,9 @@ class Race(Game):
     @classmethod
     @contextlib.contextmanager
     def launch(cls, level: str | None) -> Iterator["Race"]:
-        if level not in (None, "race", VARIED):
-            raise UserError(f"The race has no level called {level!r}. Give {VARIED}, or leave --level out.")
-        yield cls(level == VARIED)
+        if level not in (None, "race", VARIED, GRAND_PRIX):
+            raise UserError(f"The race has no level called {level!r}. Give {VARIED} or {GRAND_PRIX}, or none.")
+        yield ThreeLaps() if level == GRAND_PRIX else cls(level == VARIED)
 
     def __init__(self, is_varied: bool = False) -> None:
         self.spec, self._is_varied, self._conditions, self._caption = SPEC, is_varied, Conditions(), ""
@@ -59,7 +60,9 @@ class Race(Game):
         return self._show(bots.random_start(rng))
 
     def step(self, action: np.ndarray) -> Step:
-        state = physics.step(self._state, action)
+        return self._stepped_to(physics.step(self._state, action))
+
+    def _stepped_to(self, state: physics.State) -> Step:
         self._vary(CHANGE_CHANCE)
         taken = np.array([(car.throttle, car.brake, car.steer) for car in state], np.float32)
         gained = [track.gap(car.progress, before.progress) for car, before in zip(state, self._state, strict=True)]
@@ -78,4 +81,33 @@ class Race(Game):
     def _show(self, state: physics.State) -> np.ndarray:
         size = self.spec.width, self.spec.height
         self._state, self._views = state, render(state, size, palette_for(self._conditions))
+        return self._views
+
+
+class ThreeLaps(Race):
+    """The level `grand-prix`. The cars drive on after the flag."""
+
+    longest_run = 1536
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spec = GRAND_PRIX_SPEC
+
+    def truth(self) -> dict[str, np.ndarray | str]:
+        return super().truth() | self._race.variables
+
+    def restart(self, rng: np.random.Generator) -> np.ndarray:
+        self._race = grand_prix.on_the_grid(rng)
+        return self._show(self._race.cars)
+
+    def step(self, action: np.ndarray) -> Step:
+        before, self._race = self._race, grand_prix.step(self._race, action)
+        return self._stepped_to(self._race.cars)._replace(has_ended=self._race.is_decided and not before.is_decided)
+
+    def bot(self, rng: np.random.Generator) -> Bot:
+        drivers = bots.Bots(rng, self._state, can_reverse=True)
+        return lambda: drivers(self._state)
+
+    def _show(self, state: physics.State) -> np.ndarray:
+        self._state, self._views = state, render(self._race, (self.spec.width, self.spec.height))
         return self._views

@@ -41,5 +41,6 @@ def draw(canvas: Canvas, car: Car, palette: Palette) -> None:
         left, top, right, bottom = (side * size for side, size in zip(gauge.box, (WIDTH, HEIGHT) * 2, strict=True))
         canvas.box(left, top, right, bottom, gauge.unlit)
         start = (left + right) / 2 if gauge.kind == "centred bar" else left
-        end = start + (right - start) * getattr(car, name) / gauge.full
+        value = getattr(car, name)
+        end = start + (right - start) * (abs(value) if gauge.kind == "bar" else value) / gauge.full
         canvas.box(min(start, end), top, max(start, end), bottom, gauge.lit)

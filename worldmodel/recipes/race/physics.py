@@ -26,6 +26,12 @@ BURST_FRAMES = 4
 REBOUND = 0.075
 
 
+class Handling(NamedTuple):
+    reverse_speed: float = 0.0
+    """At a standstill the brake reverses, up to this."""
+    catches_up: bool = True
+
+
 class Car(NamedTuple):
     x: float
     y: float
@@ -46,6 +52,9 @@ class Car(NamedTuple):
         """`left` metres from the centre line, and `turned` radians to the left of the road's direction."""
         point = track.place(progress, left)
         return cls(point.real, point.imag, cmath.phase(track.direction(progress)) + turned, speed, progress % track.LAP)
+
+    def holding(self, throttle: float, brake: float, steer: float) -> "Car":
+        return self._replace(throttle=float(throttle > 0.5), brake=float(brake > 0.5), steer=min(max(steer, -1.0), 1.0))
 
     @property
     def point(self) -> complex:
@@ -76,28 +85,31 @@ class State(NamedTuple):
         return track.gap(self.red.progress, self.blue.progress)
 
 
-def step(state: State, actions: np.ndarray) -> State:
+def step(state: State, actions: np.ndarray, handling: Handling = Handling()) -> State:  # noqa: B008
     """A frame later. `actions` has a row of throttle, brake and steer for each player."""
     for_red, for_blue = np.asarray(actions, np.float32).tolist()
-    red, blue = _driven(state.red, state.lead, *for_red), _driven(state.blue, -state.lead, *for_blue)
-    return State(*map(_fenced, state, _collided(red, blue)))
+    lead, back = state.lead * handling.catches_up, handling.reverse_speed
+    red, blue = _driven(state.red.holding(*for_red), lead, back), _driven(state.blue.holding(*for_blue), -lead, back)
+    return State(*map(_fenced, state, _collided(red, blue, back)))
 
 
-def _driven(car: Car, lead: float, throttle: float, brake: float, steer: float) -> Car:
-    throttle, brake, steer = float(throttle > 0.5), float(brake > 0.5), min(max(steer, -1.0), 1.0)
+def _driven(car: Car, lead: float, reverse_speed: float) -> Car:
+    throttle, brake, steer = car.throttle, car.brake, car.steer
     is_on_grass = abs(track.locate(car.point)[1]) > track.KERB - 0.5
     limit = GRASS_SPEED if is_on_grass else TOP_SPEED * float(np.interp(lead, *CATCHING_UP))
     slowing = BRAKING if brake else GRASS_DRAG if is_on_grass and car.speed > limit else COASTING
-    speed = max(car.speed - slowing / FPS, 0.0)
+    speed = max(car.speed - slowing / FPS, 0.0) if car.speed >= 0 else min(car.speed + slowing / FPS, 0.0)
     if throttle and not brake:
         speed = max(speed, min(car.speed + ACCELERATION / FPS, limit))
-    turn_rate = TURN_RATE_AT_REST + (TURN_RATE - TURN_RATE_AT_REST) * min(speed / FULL_TURN_SPEED, 1.0)
+    elif brake and not throttle and car.speed <= 0 < reverse_speed:
+        speed = max(car.speed - ACCELERATION / FPS, -reverse_speed)
+    turn_rate = TURN_RATE_AT_REST + (TURN_RATE - TURN_RATE_AT_REST) * min(abs(speed) / FULL_TURN_SPEED, 1.0)
     heading = car.heading - steer * turn_rate / FPS
     point = car.point + cmath.rect(speed / FPS, heading)
     return Car(point.real, point.imag, heading, speed, car.progress, max(car.colliding - 1, 0), throttle, brake, steer)
 
 
-def _collided(red: Car, blue: Car) -> tuple[Car, Car]:
+def _collided(red: Car, blue: Car, reverse_speed: float) -> tuple[Car, Car]:
     distance, angle = cmath.polar(blue.point - red.point)
     overlap = _reach(red, angle) + _reach(blue, angle) - distance
     if overlap <= 0 and not red.colliding:
@@ -109,7 +121,8 @@ def _collided(red: Car, blue: Car) -> tuple[Car, Car]:
 
     def thrown(car: Car, side: int, facing: float) -> Car:
         point, speed = car.point + side * push, car.speed + side * facing * closing * 0.6
-        return car._replace(x=point.real, y=point.imag, speed=min(max(speed, 0.0), FASTEST), colliding=burst)
+        speed = min(max(speed, 0.0 - reverse_speed), FASTEST)
+        return car._replace(x=point.real, y=point.imag, speed=speed, colliding=burst)
 
     return thrown(red, -1, towards[0]), thrown(blue, 1, towards[1])
 
@@ -130,7 +143,7 @@ def _fenced(before: Car, car: Car) -> Car:
         outwards = track.direction(progress) * math.copysign(1, left) * 1j
         point -= outwards * (abs(left) - FURTHEST_OUT)
         facing = car.forward / outwards
-        into = max(facing.real, 0.0)
-        heading += math.copysign(min(into * speed / 2, 1.0), facing.imag) * BARRIER_TURN_RATE / FPS
+        into = max(math.copysign(1, speed) * facing.real, 0.0)
+        heading += math.copysign(min(into * abs(speed) / 2, 1.0), facing.imag) * BARRIER_TURN_RATE / FPS
         speed *= 1 - 0.25 * into**2
     return car._replace(x=point.real, y=point.imag, heading=heading, speed=speed, progress=progress)

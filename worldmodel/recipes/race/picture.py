@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import UInt8
 
-from worldmodel.recipes.race import body, camera, ground, hud, scenery
+from worldmodel.recipes.race import boards, body, camera, ground, hud, scenery
+from worldmodel.recipes.race.grand_prix import GrandPrix
 from worldmodel.recipes.race.palette import DAY, Palette
 from worldmodel.recipes.race.physics import BURST_FRAMES, Car, State
 
@@ -17,14 +18,19 @@ _STAR = np.resize([1.0, 0.56, 0.86, 0.56], 16) * np.exp(1j * np.linspace(0, math
 
 
 def render(
-    state: State, size: tuple[int, int] = (camera.WIDTH, camera.HEIGHT), palette: Palette = DAY
+    state: State | GrandPrix, size: tuple[int, int] = (camera.WIDTH, camera.HEIGHT), palette: Palette = DAY
 ) -> UInt8[np.ndarray, "2 height width 3"]:
     """Red's view and blue's. `size` is width and height."""
-    canvas = camera.Canvas(*size)
-    return np.stack([_view(canvas, state, viewer, palette) for viewer in state])
+    canvas, cars, views = camera.Canvas(*size), state if isinstance(state, State) else state.cars, []
+    for player, viewer in enumerate(cars):
+        _draw(canvas, cars, viewer, palette)
+        if isinstance(state, GrandPrix):
+            boards.draw(canvas, state, player, palette)
+        views.append(canvas.picture())
+    return np.stack(views)
 
 
-def _view(canvas: camera.Canvas, state: State, viewer: Car, palette: Palette) -> np.ndarray:
+def _draw(canvas: camera.Canvas, state: State, viewer: Car, palette: Palette) -> None:
     layers: list[tuple[float, Callable[[], None]]] = [
         (camera.HORIZON_DEPTH, functools.partial(ground.draw, canvas, viewer, palette)),
         *((prop.depth, functools.partial(prop.draw, canvas)) for prop in scenery.props(viewer, palette)),
@@ -41,4 +47,3 @@ def _view(canvas: camera.Canvas, state: State, viewer: Car, palette: Palette) ->
         for share, colour in ((1.0, palette.burst), (0.36, palette.white.light)):
             canvas.fill(canvas.corners(camera.projected(seen, BURST_HEIGHT) + share * radius * _STAR), colour)
     hud.draw(canvas, viewer, palette)
-    return canvas.picture()
