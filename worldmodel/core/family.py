@@ -128,6 +128,10 @@ class FamilyConfig(PartConfig):
     """The attribute that draws a latent from the game's variables, if there are any. It has `loss(latents, actions)`,
     is trained first, on single frames, and then stays as it is."""
 
+    def initial(self, latent: LatentShape, latents: Any) -> dict[str, Any]:
+        """Weights that are taken from the recordings, by name. `latents` has `lengths` and `read`, by episode."""
+        return {}
+
     def distilled(self) -> Self:
         """The settings that the same weights have once they have learnt from a teacher."""
         raise UserError("This family can't be distilled. Leave out --teacher, and give --distillation.steps 0.")

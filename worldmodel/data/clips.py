@@ -51,10 +51,18 @@ def even_pieces(reader: Reader, most: int, overlap: int) -> list[tuple[int, int,
 class Held:
     """Some of a reader's small arrays, in memory. Of a large store it keeps an even sample."""
 
-    def __init__(self, reader: Reader, names: Sequence[str] = ("actions",), most: int = MAX_HELD_STEPS) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        names: Sequence[str] = ("actions",),
+        most: int = MAX_HELD_STEPS,
+        summarised: Callable[[Batch], Batch] = dict,
+    ) -> None:
+        """`summarised` may make small arrays of large ones."""
         kept = even_pieces(reader, most, overlap=0)
+        pieces = (summarised(reader.read(*each)) for each in kept)
         # A copy, or it would keep the rest of its record alive.
-        self._pieces = [{name: read[name].copy() for name in names} for read in (reader.read(*each) for each in kept)]
+        self._pieces = [{name: read[name].copy() for name in names} for read in pieces]
         # Actions lie between steps, so alone they tell of one more.
         self.lengths = [min(len(array) + (name == "actions") for name, array in each.items()) for each in self._pieces]
         self.episodes = [piece[0] for piece in kept]

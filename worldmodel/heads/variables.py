@@ -22,6 +22,7 @@ from worldmodel.core.tracking import AGE, CHANGE, VALUE, Tracked, Tracker, Value
 from worldmodel.data.clips import Clips, Held
 from worldmodel.data.events import variable_events
 from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS, VARIABLES
+from worldmodel.heads.census import COUNTS, census, compared
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.layers.conditioning import feature_count, from_rest, own_first
 from worldmodel.layers.dense import Dense
@@ -44,6 +45,8 @@ CLOCKS = np.pi / 2.0 ** np.arange(1, 6, dtype=np.float32)[:, None]
 SPARSITY = {"events": 1e-3, "motion": 3e-4}
 TRUNKS = {"events": ("count", "flag"), "motion": ("position", "angle")}
 STAY = 0
+# Of the counts of a census in training, and in pixels.
+SMUDGED_SHARE, MOST_SMUDGED = 0.02, 12
 
 
 @register("variables")
@@ -58,7 +61,7 @@ class VariablesConfig(HeadConfig):
     layers: int = 3
     width: int = 64
     picture_width: int = 16
-    """Of what it reads of the latents. If the variables and the actions settle everything, 0 learns far sooner."""
+    """Of what it reads of the latents, unless those are pixels. With 0 it reads none, and learns far sooner."""
     min_p: float = 0.2
     """A change is left to chance only if it is at least this share as likely as the likeliest. With 1, none is."""
     edited_share: float = 0.1
@@ -79,7 +82,10 @@ class VariablesConfig(HeadConfig):
         def loss(model: VariableModel, _: None, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
             return model.loss(batch[VARIABLES], batch["actions"], batch.get("latents"), keys)
 
-        if self.picture_width:
+        if self.picture_width and context.parts["codec"].latent.is_picture:
+            reader = Held(context.latents, ("actions", VARIABLES, "latents"), summarised=_with_census)
+            length, beside, episodes = CLIP_FRAMES, ["latents"], reader.episodes
+        elif self.picture_width:
             reader, length, beside, episodes = context.latents, CLIP_FRAMES_WITH_PICTURE, ["latents"], None
         else:
             reader = Held(context.latents, ("actions", VARIABLES), MAX_MEASURED_STEPS)
@@ -89,6 +95,18 @@ class VariablesConfig(HeadConfig):
         clips = Clips(reader, VARIABLES, length, episodes=episodes, beside=beside)
         events = variable_events(reader, context.config.tracker)
         return Task(loss, clips.favouring(events, EVENT_SHARE))
+
+
+def _with_census(arrays: Batch) -> Batch:
+    """In place of the pictures. Nothing is learnt in taking it, so that is done once."""
+    count, pictures = jax.jit(census), arrays["latents"]
+    return arrays | {"latents": np.stack([np.asarray(count(each)) for each in pictures])}
+
+
+def _smudges(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """A world model's pictures have stray pixels, and a rare pattern alone must not pass for an event."""
+    draws = jax.random.uniform(jax.random.fold_in(key, 1), shape)
+    return jnp.floor(MOST_SMUDGED * jnp.maximum(0, 1 - draws / SMUDGED_SHARE))
 
 
 class Moves(NamedTuple):
@@ -143,9 +161,10 @@ class VariableModel(nnx.Module):
     def __init__(self, config: VariablesConfig, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
         self.config, self.spec, self.tracker = config, spec, Tracker(spec.variable_details)
         own = self.tracker.feature_count + 2 * (len(CLOCKS) * len(self.tracker) + feature_count(spec))
-        if config.picture_width:
+        self.takes_census = bool(config.picture_width and latent.is_picture)
+        if config.picture_width and not self.takes_census:
             self.glance = TransitionEncoder(latent, config.picture_width, rngs)
-        inputs = spec.players * (own + config.picture_width + 1)
+        inputs = spec.players * (own + (2 * COUNTS if self.takes_census else config.picture_width) + 1)
         outputs = int(Moves.of(self.tracker).exists.sum()) + len(self.tracker)
         # Events are rare, and would be learnt by heart through all that a position needs to know.
         kinds = {name: self.tracker.are(*its).any() for name, its in TRUNKS.items()}
@@ -153,6 +172,8 @@ class VariableModel(nnx.Module):
 
     def __call__(self, tracked: Tracked, action: Action, recent: Transition, keys: PRNGKeyArray) -> Tracked:
         """After `action`."""
+        if self.takes_census:
+            recent = recent._replace(before=census(recent.before), last=census(recent.last))
         logits, glides = self._outputs(tracked, action, recent)
         chances = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
         totals = jnp.cumsum(chances * (chances >= self.config.min_p), axis=-1)
@@ -175,7 +196,8 @@ class VariableModel(nnx.Module):
         phases = (tracker.ages(tracked)[..., None, :] * CLOCKS).reshape(worlds, players, -1)
         parts = [tracker.features(tracked) * tracker.simplicity, jnp.sin(phases) / 2, jnp.cos(phases) / 2]
         parts += [from_rest(self.spec, each) for each in (action, recent.action)]
-        parts += [self.glance(recent)] if self.config.picture_width else []
+        if self.config.picture_width:
+            parts.append(compared(recent.before, recent.last) if self.takes_census else self.glance(recent))
         own = jnp.concatenate([*parts, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
         everyone = own_first(own)
         # Each variable's logits in turn, and then all their glides.
@@ -212,6 +234,8 @@ class VariableModel(nnx.Module):
         noise *= noise[..., AGE, None, :] > 0
         given = tracked.at[..., VALUE, :].add(OFF_VALUE * noise[..., VALUE, :])
         given = given.at[..., CHANGE, :].add(OFF_CHANGE * noise[..., CHANGE, :] * (tracked[..., CHANGE, :] != 0))
+        if latents is not None and self.takes_census:
+            latents += jax.vmap(functools.partial(_smudges, shape=latents.shape[1:]))(keys)
         recent = Transition(at(latents, earlier), at(latents, moves), at(actions, earlier))
         logits, glides = self._outputs(given, at(actions, moves), recent)
 

@@ -1,5 +1,6 @@
 """The stages that every codec and every family gets, so that a new one declares none."""
 
+import dataclasses
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
@@ -83,7 +84,9 @@ def _dynamics(context: RunContext) -> Task | None:
     latent = context.parts["codec"].latent
     if latent.levels and not latent.is_picture:
         say(usage(Clips(context.latents, "latents", 1).sample()["latents"], latent.levels))
-    return None if goes_on_from(context.teacher, context.preset.dynamics) else _family(context)
+    if goes_on_from(context.teacher, context.preset.dynamics):
+        return None
+    return dataclasses.replace(_family(context), initial=context.config.dynamics.initial(latent, context.latents))
 
 
 def _distillation(context: RunContext) -> Task:

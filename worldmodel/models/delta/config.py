@@ -2,12 +2,15 @@
 
 import dataclasses
 
+from worldmodel.core.codec import LatentShape
 from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
 from worldmodel.core.family import FamilyConfig
 from worldmodel.layers.transformer import require_heads_fit
+from worldmodel.models.delta.canvas import Canvas
 
 MAX_SCROLL = 16
 MAX_CONTEXT = 128
+MAX_MAP_WIDTH = 2**15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,8 @@ class DeltaSettings(FamilyConfig):
     """The rows at the top that don't scroll."""
     hud_bottom: int = 0
     """The same, at the bottom."""
+    map_width: int = 0
+    """For a side-scroller with one level, at least its width in pixels. The model then keeps a picture of it."""
 
     def __post_init__(self) -> None:
         sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "cells", "scored_frames", "sampling_steps")
@@ -47,8 +52,14 @@ class DeltaSettings(FamilyConfig):
             require_whole_number(name, getattr(self, name), 0, MAX_SCROLL)
         if min(self.hud_top, self.hud_bottom) < 0:
             raise UserError(f"hud_top and hud_bottom must be from 0 up. Got {self.hud_top} and {self.hud_bottom}.")
+        require_whole_number("map_width", self.map_width, 0, MAX_MAP_WIDTH)
+        if self.map_width and (self.scroll_rows or not self.scroll_columns):
+            raise UserError("A map is for a camera that moves only sideways. Give scroll_columns, and no scroll_rows.")
         require_shares(self, "own_output_share")
 
     @property
     def clip_frames(self) -> int:
         return self.context_frames + self.scored_frames
+
+    def canvas(self, latent: LatentShape) -> Canvas:
+        return Canvas(latent.shape[:3], (self.scroll_rows, self.scroll_columns), (self.hud_top, self.hud_bottom))

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
@@ -16,8 +17,9 @@ from worldmodel.core.family import Action, Actions, Family, Latent, Latents, cho
 from worldmodel.core.part import Metrics
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
-from worldmodel.models.delta.canvas import CELL, Canvas, Cells, Pictures, put, taken
+from worldmodel.models.delta.canvas import CELL, Cells, Pictures, put, taken
 from worldmodel.models.delta.config import DeltaSettings
+from worldmodel.models.delta.level_map import stitched
 from worldmodel.models.delta.memory import COLOUR, Memory, field
 from worldmodel.models.delta.network import Hints, Network, Places, Scene, every_colour
 from worldmodel.models.delta.sampling import chance_change, drawn, one_of, with_rare_event
@@ -36,8 +38,7 @@ GOLDEN = (5**0.5 - 1) / 2
 
 class Delta(Family):
     def __init__(self, config: DeltaSettings, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
-        reach, hud = (config.scroll_rows, config.scroll_columns), (config.hud_top, config.hud_bottom)
-        self.config, self.spec, self.canvas = config, spec, Canvas(latent.shape[:3], reach, hud)
+        self.config, self.spec, self.canvas = config, spec, config.canvas(latent)
         self.network = Network(config, spec, self.canvas, latent.levels, rngs)
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> Memory:
@@ -186,4 +187,10 @@ class DeltaConfig(DeltaSettings):
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> Delta:
         if not latent.is_picture:
             raise UserError("This world model takes a picture's own pixels. Choose the codec palette.")
+        if 0 < self.map_width < spec.width:
+            raise UserError(f"map_width must be at least the picture's width, {spec.width}.")
         return Delta(self, spec, latent, rngs)
+
+    def initial(self, latent: LatentShape, latents: Any) -> dict[str, np.ndarray]:
+        found = stitched(latents, self.canvas(latent), self.map_width) if self.map_width else {}
+        return {f"network.map.{name}": each for name, each in found.items()}

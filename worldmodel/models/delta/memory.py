@@ -14,8 +14,9 @@ from worldmodel.core.family import Action
 from worldmodel.models.delta.canvas import Canvas, Pictures, Scroll
 
 # Where a word's fields begin. It has the pixel's colour, the colour that it had before, whether it changed in each of
-# the last `RECENT` frames, whether it is already known to change in the next, and the frames since it last changed.
-COLOUR, BEFORE, CHANGES, HINT, AGE = 0, 8, 16, 19, 24
+# the last `RECENT` frames, whether it is already known to change in the next, whether it differs from the level's map,
+# and the frames since it last changed.
+COLOUR, BEFORE, CHANGES, HINT, OFF_MAP, AGE = 0, 8, 16, 19, 20, 24
 RECENT, BYTE = 3, 255
 MOMENTS = 3
 # A pixel that has kept its colour for this long is shown without the one before.
@@ -64,7 +65,8 @@ def plane_count(colours: int) -> int:
 def planes(words: Array, colours: int, oldest: int, axis: int) -> Array:
     """The words as numbers for a network, along a new `axis`. Where the commonest colour rests, all are zero."""
     bits = colour_bits(colours)
-    difference = (field(words, BEFORE) ^ field(words, COLOUR)) * (field(words, AGE) < FADED)
+    is_shown = (field(words, AGE) < FADED) | field(words, OFF_MAP, 1)
+    difference = (field(words, BEFORE) ^ field(words, COLOUR)) * is_shown
     shown = words & (BYTE | 2 ** (RECENT + 1) - 1 << CHANGES) | difference << BEFORE | oldest - field(words, AGE) << AGE
     # A lone hint must stand out among hundreds of pixels.
     layout = [

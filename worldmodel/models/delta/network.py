@@ -24,6 +24,7 @@ from worldmodel.layers.rotary import rotary_angles
 from worldmodel.layers.transformer import Transformer
 from worldmodel.models.delta.canvas import CELL, Canvas, Sheet, put, taken
 from worldmodel.models.delta.config import MAX_SCROLL, DeltaSettings
+from worldmodel.models.delta.level_map import LevelMap
 from worldmodel.models.delta.memory import (
     AGE,
     BEFORE,
@@ -31,6 +32,7 @@ from worldmodel.models.delta.memory import (
     COLOUR,
     HINT,
     MOMENTS,
+    OFF_MAP,
     RECENT,
     Memory,
     colour_bits,
@@ -69,9 +71,9 @@ class Outputs(NamedTuple):
 
 
 class Gate(nnx.Module):
-    def __init__(self, canvas: Canvas, colours: int, oldest: int, rngs: nnx.Rngs) -> None:
-        self.canvas, self.bits, self.oldest = canvas, colour_bits(colours), oldest
-        self.enter = Convolution(2 * RECENT + 3 + self.bits, GATE_WIDTH, rngs, gain=2.0)
+    def __init__(self, canvas: Canvas, colours: int, oldest: int, has_map: bool, rngs: nnx.Rngs) -> None:
+        self.canvas, self.bits, self.oldest, self.has_map = canvas, colour_bits(colours), oldest, has_map
+        self.enter = Convolution(2 * RECENT + 3 + self.bits + 2 * has_map, GATE_WIDTH, rngs, gain=2.0)
         self.position = Table(jnp.zeros((*canvas.grid, GATE_WIDTH)), axes=("players", "rows", "columns", "embed"))
         self.of_row, self.of_column = (Dense(GATE_WIDTH, GATE_WIDTH, rngs, gain=0.5, bias=False) for _ in range(2))
         self.of_whole = Dense(GATE_WIDTH + CONDITION_WIDTH, GATE_WIDTH, rngs, gain=0.5)
@@ -111,6 +113,9 @@ class Gate(nnx.Module):
             jnp.exp(-age / 6),
             *(field(rarest, bit, 1) for bit in range(self.bits)),
         ]
+        if self.has_map:
+            off_map = field(cells, OFF_MAP, 1).sum(axis=-1, dtype=jnp.int32)
+            features += [jnp.sqrt(off_map) / 4, off_map > 0]
         return jnp.stack([each.astype(jnp.float32) for each in features], axis=-1)
 
 
@@ -120,7 +125,9 @@ class Network(nnx.Module):
         width, cells, count = config.width, math.prod(canvas.grid), plane_count(colours)
         self.chosen = min(config.cells, cells)
         self.conditioning = Conditioning(spec, MOMENTS, 2 * (MOMENTS - 1) * spec.players, CONDITION_WIDTH, rngs)
-        self.gate = Gate(canvas, colours, self.oldest, rngs)
+        self.gate = Gate(canvas, colours, self.oldest, config.map_width > 0, rngs)
+        if config.map_width:
+            self.map = LevelMap(canvas, config.map_width)
         self.embed = Dense(count * (CELL + 2 * HALO) ** 2, width, rngs, gain=2.0)
         self.position = Table(0.1 * jax.random.normal(rngs.params(), (cells, width)), axes=("cells", "embed"))
         self.embed_rest = Dense(4 * len(WAVES) + GATE_WIDTH + CONDITION_WIDTH, width, rngs)
@@ -139,7 +146,8 @@ class Network(nnx.Module):
     def scene(self, memory: Memory, action: Action) -> Scene:
         actions = jnp.concatenate([memory.actions, action[:, None]], axis=1)
         condition = self.conditioning(actions, memory.scrolls.reshape(len(action), -1) / MAX_SCROLL)
-        return self.gate(self.canvas.spread(memory.words), condition)
+        words = self.canvas.spread(memory.words)
+        return self.gate(self.map.laid_under(words, self.oldest) if self.config.map_width else words, condition)
 
     def likeliest(self, odds: Float[Array, "worlds cells"]) -> Places:
         return jax.lax.top_k(jax.lax.stop_gradient(odds), self.chosen)[1]
