@@ -90,3 +90,20 @@ def test_what_a_codec_always_softens_is_not_taken_for_movement(monkeypatch):
     monkeypatch.setattr(report, "round_trip", lambda codec, frames, spec: softened(frames))
     table = report._table(real, {"model": model}, None, None)
     assert (table["model"]["real"], table["codec"]["real"], table["frozen"]["found"]) == (1, 1, 0)
+
+
+def test_rules_and_events_that_fail_more_than_in_real_frames_are_named():
+    def counts(missed):
+        return {"due": 40, "missed": missed, "uncaused": 0}
+
+    good = dict.fromkeys(["motion", "detail_late"], 1.0) | {"psnr_gain": 9}
+    scores = {
+        "clips": {"has_still_camera": False, "differ_in_actions": True},
+        **{"true_actions": good, "codec": good, "other_actions": good | {"motion": 0}},
+        "rules": {"walls": 0.9, "floors": 0.99, "hard to read": 0.5, "deaths": 0.999, "hits": 0.999},
+        "rules_in_real_frames": {"walls": 1, "floors": 1, "hard to read": 0.5, "deaths": 1, "hits": 1},
+        "events": {"deaths": counts(8), "hits": counts(8)},
+        "events_in_real_frames": {"deaths": counts(0), "hits": counts(7)},
+    }
+    (fault,) = verdict_of(scores).faults
+    assert "real frames do: deaths; walls." in fault

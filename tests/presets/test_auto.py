@@ -3,11 +3,13 @@ import itertools
 import math
 import tomllib
 import types
+from time import monotonic
 
 import numpy as np
 import pixel_art
 import pytest
 from brief import RECIPE
+from etils import epath
 
 import worldmodel as wm
 from worldmodel.cli import main
@@ -19,7 +21,7 @@ from worldmodel.presets.auto.choice import USUAL_FLOPS, Scale, choose
 from worldmodel.presets.auto.survey import Survey, survey
 from worldmodel.training import time_limit
 from worldmodel.training.folder import saved_steps
-from worldmodel.training.time_limit import Pace, times_of
+from worldmodel.training.time_limit import Pace, TimeLimit, Times, times_of
 
 ATARI = wm.Spec(210, 160, 1, 15, ["fire"])
 FLAT = Survey(40_000, 256, 9, 9, math.inf, 0.002, Canvas((1, 210, 160)), 14)
@@ -84,6 +86,15 @@ def test_a_pace_ends_on_time_though_the_machine_slows_down(clock):
         if pace.steps_left() == 1:
             break
     assert 990 < clock.now <= 1000
+
+
+def test_a_resume_leaves_finished_stages_alone_and_a_late_start_is_warned_of(tmp_path, capsys):
+    (tmp_path / "sketch" / "500").mkdir(parents=True)
+    limit = TimeLimit(epath.Path(tmp_path), Times(10, 10), monotonic() - 60, 0.2)
+    paced = [limit.pace(f"{stage}_training") is not None for stage in ("variables", "reader", "sketch", "dynamics")]
+    assert paced == [False, False, True, True] and "warning" not in "".join(capsys.readouterr())
+    TimeLimit(epath.Path(tmp_path), Times(10, 10), monotonic() - 570, 0.2).pace("dynamics_training")
+    assert "--minutes 20 or more" in "".join(capsys.readouterr())
 
 
 def idle(episode):

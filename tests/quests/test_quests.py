@@ -126,7 +126,7 @@ def test_in_doom_a_barrel_is_asked_for_and_shooting_one_wins_shells_back(doom):
 
 @pytest.mark.slow
 @guests.scenario
-async def test_a_room_plays_on_while_its_quest_is_found_and_a_reset_drops_it(doom):
+async def test_a_room_plays_on_while_its_quest_is_found_and_a_reset_or_a_prompt_drops_it(doom):
     async def until(state):
         frames = 0
         while guest.news["quest"]["state"] != state:
@@ -144,6 +144,12 @@ async def test_a_room_plays_on_while_its_quest_is_found_and_a_reset_drops_it(doo
         await until("lost")
         await guest.send("reset")
         await until("unasked")
+        await guest.send("quest")
+        await until("open")
+        seat = {"room": guests.ROOM, "key": guest.news["key"]}
+        assert (await client.post("/prompt", params=seat, data="destroy the barrels")).status == 204
+        await until("unasked")
+        assert guest.news["quest"]["points"] == 0
 
 
 @guests.scenario

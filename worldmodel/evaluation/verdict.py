@@ -1,18 +1,23 @@
 """What the scores mean, in words, and what to try. A fault of the codec comes first, as it limits all the rest."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from worldmodel.evaluation.judging import CLEAN_ROLLOUTS, EVERY_RULE
 
 Row = Mapping[str, float]
 
 # The bars that docs/how-to/evaluate.md lists.
 THINGS, ALIVE, MOTION, PSNR_GAIN, DETAIL, LASTING = 0.8, (0.75, 1.3), 0.7, 2.0, (0.6, 1.1), (0.6, 1.5)
+# Of a rule's frames, or an event's occasions, which count as at least so many.
+RULES, FEWEST_OCCASIONS, SUMMARIES = 0.05, 20, {EVERY_RULE, CLEAN_ROLLOUTS}
 # The true actions must beat another clip's by one of these.
 CONTROL_MARGINS = {"motion": 0.2, "found": 0.05, "psnr_gain": 1.0}
 
 BETTER_CODEC = "Train into a new --out: by train auto, or with a codec of more steps, more colours or smaller patches."
 MORE_TRAINING = (
-    "Give it more --minutes or --dynamics-training.steps. If validation_loss has stopped falling, record more."
+    "Give it more --minutes or --dynamics-training.steps. If validation_loss has stopped falling, record more, and "
+    "train into a new --out."
 )
 
 
@@ -57,7 +62,20 @@ def _faults(scores: Mapping[str, Row]) -> list[str]:
             "It does about as well with another clip's actions, so it hardly follows the controls. See whether "
             "worldmodel inspect finds them shifted or unused."
         )
-    return [*found, *_of_detail(model, codec, scores.get("long_play", {}))]
+    return [*found, *_of_detail(model, codec, scores.get("long_play", {})), *_of_rules(scores)]
+
+
+def _of_rules(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
+    """Real frames show how often a rule's own reading fails."""
+
+    def wrong(counts: Mapping[str, int]) -> float:
+        return (counts["missed"] + counts["uncaused"]) / max(counts["due"], FEWEST_OCCASIONS)
+
+    kept, events = scores.get("rules", {}), scores.get("events", {})
+    lapses = {name: scores["rules_in_real_frames"][name] - kept[name] for name in kept.keys() - SUMMARIES}
+    lapses |= {name: wrong(each) - wrong(scores["events_in_real_frames"][name]) for name, each in events.items()}
+    if broken := sorted(name for name, share in lapses.items() if share > RULES):
+        yield f"It breaks these rules more often than real frames do: {'; '.join(broken)}. {MORE_TRAINING}"
 
 
 def _of_things(model: Row, codec: Row) -> Iterator[str]:

@@ -19,7 +19,6 @@ Menu = Float32[np.ndarray, "entries features"]
 SPREAD = 0.25
 # Added to the spread of one style's captions in every direction, as a share of its mean. It helps with new words.
 SHRINKAGE = 0.2
-LEAST_LIKENESS = 0.3
 
 
 @register("prompts")
@@ -37,9 +36,10 @@ class PromptsConfig(HeadConfig):
     traits: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     """Of those styles. With any, prompts are read by their words, and the weights go unused."""
     examples: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
-    """Captions that lie far apart."""
-    least_likeness: float = dataclasses.field(default=LEAST_LIKENESS, compare=False, repr=False)
+    """Captions that lie far apart, and one for each way of denying. With none, no caption is declined."""
+    least_likeness: float = dataclasses.field(default=-1.0, compare=False, repr=False)
     """A prompt is declined unless it has this cosine with one of those, or of the menu."""
+    fillers: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "AnyPrompts":
         return StylePrompts(self.features, self.numbers, len(self.menu)) if self.picks_look else Prompts(self)

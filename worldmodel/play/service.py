@@ -154,6 +154,8 @@ class ModelWorld:
 
     async def prompt(self, request: Request) -> None:
         self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, request))
+        if request.values is not None:
+            self._drop_quests()
 
     def at_rest(self, views: Views) -> Context:
         return Context.of([views], [], self.spec, self._service.context_frames)

@@ -27,10 +27,12 @@ class KnownCaptions:
         weighty = [each for each in clause.tokens if each.meaning is not Role.FILLER]
         denials = [each for each in weighty if each.meaning is Role.NOT]
         denials += [each for each in weighty[:1] if each.meaning in (Role.AWAY, Role.LESS)]
-        return bool(weighty) and all(self._words.issuperset(each.text.split()) for each in denials)
+        is_learnt = all(each.text.split()[0] in self._words for each in denials)
+        return bool(weighty) and (is_learnt or not self._config.examples)
 
     def are_like(self, text: str) -> bool:
-        return bool((self._embeddings @ self.encoder.required()([text])[0]).max() >= self._config.least_likeness)
+        likeness = (self._embeddings @ self.encoder.required()([text])[0]).max()
+        return bool(likeness >= self._config.least_likeness)
 
     @functools.cached_property
     def _embeddings(self) -> np.ndarray:

@@ -75,7 +75,11 @@ class Clause:
 
 class Vocabulary:
     def __init__(
-        self, traits: Sequence[Trait], variables: Sequence[Variable], encoder: Callable[[], SentenceEncoder | None]
+        self,
+        traits: Sequence[Trait],
+        fillers: Sequence[str],
+        variables: Sequence[Variable],
+        encoder: Callable[[], SentenceEncoder | None],
     ) -> None:
         """`encoder` is asked for only when a prompt has a new word."""
         self._encoder, self._terms = encoder, dict[Words, Term]()
@@ -88,7 +92,7 @@ class Vocabulary:
             for each in {name, tuple(word for word in name if not (word.isdigit() or word in ("is", "has")))} - {()}:
                 groups.setdefault(each, []).append(at)
         self._terms |= {name: Variables(tuple(numbers)) for name, numbers in groups.items()}
-        self._exact: dict[Words, Term | Role] = ROLES | self._terms
+        self._exact: dict[Words, Term | Role] = ROLES | dict.fromkeys(map(words_of, fillers), Role.FILLER) | self._terms
         self._singular = {tuple(map(singular, phrase)): meaning for phrase, meaning in self._exact.items()}
         self._longest = max(map(len, self._exact))
 
@@ -105,7 +109,7 @@ class Vocabulary:
             else:
                 last.tokens.append(token)
                 last.is_carried_away &= token.meaning is Role.THE or isinstance(token.meaning, Term)
-        return [each for each in clauses if each.tokens]
+        return [_with_verbs(each) for each in clauses if each.tokens]
 
     def with_synonyms(self, clause: Clause) -> Clause:
         if not (clause.unknown and self._terms and (encoder := self._encoder())):
@@ -156,3 +160,16 @@ class Vocabulary:
     def _embeddings(self) -> np.ndarray:
         encoder: Any = self._encoder()
         return encoder([" ".join(each) for each in self._terms])
+
+
+def _with_verbs(clause: Clause) -> Clause:
+    """Words that take away only in company, as in “clear fog” and “take the fog out”."""
+    words, choices = [each.text for each in clause.tokens], clause.found(Choice)
+
+    def takes_away(token: Token) -> bool:
+        if token.text == "clear" and isinstance(own := token.meaning, Choice):
+            return not clause.has(Role.TO) and any(each.trait == own.trait and each != own for each in choices)
+        return token.text in ("out", "down") and not {"take", "turn", "tone"}.isdisjoint(words)
+
+    tokens = [each._replace(meaning=Role.AWAY) if takes_away(each) else each for each in clause.tokens]
+    return dataclasses.replace(clause, tokens=tokens)

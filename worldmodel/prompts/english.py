@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 
 Words = tuple[str, ...]
+# One of these must be said for a flag to be raised.
+GIVING = ("give", "bring", "get", "put", "on", "back", "want", "need", "have", "return")
 OWNERS = ("my", "your", "his", "her", "their")
 
 
@@ -16,17 +18,17 @@ class Role(enum.Enum):
         "there's, here, is, are, am, be, been, was, were, do, have, has, had, can, could, would, will, shall, should,"
         "may, might, want, wanna, wish, need, like, love, prefer, please, pls, plz, thanks, thank you, ok, okay, hey,"
         "now, just, again, anymore, already, also, too, very, really, so, quite, bit, little, lot, lots, much, some,"
-        "any, every, everything, everywhere, anything, something, things, whole, of, in, on, at, by, for, from, into,"
+        "any, every, everything, everywhere, anything, something, things, whole, of, in, on, at, by, for, from,"
         "onto, over, under, through, across, around, up, down, out, back, as, make, let, let's, lets, give, get, go,"
-        "put, set, bring, take, turn, change, switch, show, keep, leave, start, begin, become, come, try, see, look,"
+        "put, set, bring, take, turn, change, switch, show, keep, start, begin, become, come, try, see, look,"
         "feel, use, play, time, mode, world, scene, game, level, place, same, instead, how about, what about, what if,"
         "maybe, kinda, super, cool, nice, great, or, nor, after, during, near, above, outside, if, would be, going,"
-        "gonna, roll, fall, break, lie, arrive, cover, appear, happen, return, drive, race, ride, track, road, course,"
-        "circuit, map, land, area, vibe, mood, theme, style, setting, conditions, atmosphere, effect, version"
+        "gonna, roll, fall, breaks, lie, arrive, cover, appear, happen, return,"
+        "map, land, area, vibe, mood, theme, style, setting, conditions, atmosphere, effect, version"
     )
     THE = "the"
     ONE = "a, an"
-    TO = "to"
+    TO = "to, into"
     AND = "and, &, +, plus"
     BREAK = "but, then, with, while, because, though"
     NOT = (
@@ -36,7 +38,7 @@ class Role(enum.Enum):
     AWAY = (
         "stop, end, remove, delete, cancel, disable, kill, destroy, ditch, drop, cut, lose, rid, off, away, gone, undo,"
         "lift, melt, thaw, clears, clear the, clear up, clear out, clear away, take out, replace, swap, enough, hate,"
-        "sick of, tired of, done with, bored of, too much, too many"
+        "sick of, tired of, done with, bored of, too much, too many, break, out of, turn down, tone down, die down"
     )
     """These deny their whole clause."""
     USUAL = (
@@ -46,7 +48,8 @@ class Role(enum.Enum):
     MORE = "more, extra, another, add, gain, increase, raise"
     LESS = "less, fewer, minus, subtract, decrease, reduce, lower"
     ALL = "all, full, max, maximum, refill, fill"
-    QUESTION = "how, what, what's, whats, why, when, where, who, who's, which, is it, is this, is there, does"
+    UNCLEAR = "how, what, what's, whats, why, when, where, who, who's, which, is it, is this, is there, does, leave"
+    """A question is no request, and to leave may be to keep or to quit."""
 
 
 def words_of(text: str) -> Words:

@@ -32,7 +32,9 @@ class Interpreter:
         self._captions = KnownCaptions(config, prompts, encoder) if config and prompts and not config.traits else None
         source = encoder or (config.encoder if config else USUAL)
         self.encoder = self._captions.encoder if self._captions else LazyEncoder(source)
-        self._vocabulary = Vocabulary(self._traits, spec.variable_details, self.encoder.if_any)
+        self._vocabulary = Vocabulary(
+            self._traits, config.fillers if config else (), spec.variable_details, self.encoder.if_any
+        )
         self._no_caption = np.zeros(config.numbers, np.float32) if config and not config.picks_look else None
 
     @property
@@ -75,7 +77,7 @@ class Interpreter:
     def _rest_of(self, clause: Clause, changes: Changes) -> Clause:
         """What `changes` doesn't take of it."""
         known = self._vocabulary.with_synonyms(clause)
-        if known.has(Role.QUESTION) or not self._is_clear(known) or not changes.take(known):
+        if known.has(Role.UNCLEAR) or not self._is_clear(known) or not changes.take(known):
             return clause
         return Clause([each for each in known.tokens if each.meaning is None])
 

@@ -1,6 +1,7 @@
 """What a prompt asks of a world, worked out from its clauses."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
 from worldmodel.core.variables import LARGEST, Variable
 from worldmodel.prompts.clauses import Choice, Clause, TraitName, Variables
-from worldmodel.prompts.english import Role
+from worldmodel.prompts.english import GIVING, Role
 from worldmodel.prompts.traits import Trait, looks_after
 
 
@@ -50,20 +51,22 @@ class Changes:
     def take(self, clause: Clause) -> bool:
         """Whether it asks for anything."""
         groups = clause.found(Variables)
+        if any(len(each.numbers) > 1 for each in groups) and (clause.has(Role.ONE) or _counts(clause)):
+            raise UserError(f"Say which, as in “{self.variables[groups[0].numbers[0]].name}”.")
         self._values |= {at: _change(self.variables[at], clause) for group in groups for at in group.numbers}
         choices, named = clause.found(Choice), {each.trait for each in clause.found(TraitName)}
         is_usual = clause.has(Role.USUAL) and not clause.has(Role.NOT)
         if clause.is_denied and choices:
             self._denied.update(choices)
         elif choices:
-            # Of two for one trait the later counts, as in “from day to night”.
-            for trait, number in dict(choices).items():
+            # In “from day to night” only the later counts.
+            for trait, number in dict(choices).items() if clause.has(Role.TO) else choices:
                 if self._chosen.setdefault(trait, number) != number:
                     raise UserError(f"The {self.traits[trait]} can be only one of those at a time.")
-        elif not groups and (is_usual or (named and clause.is_denied and not clause.has(Role.NOT))):
+        elif is_usual and not groups:
             self._usual |= named or set(range(len(self.traits)))
             return bool(self.traits)
-        return bool(groups or choices or named)
+        return bool(groups or choices or (named and clause.has(Role.NOT)))
 
     def request(self, players: int) -> Request:
         said, allowed = [], {}
@@ -90,17 +93,25 @@ class Changes:
         )
 
 
+def _counts(clause: Clause) -> bool:
+    """Whether it has a number that is no aim, as the one in “set it to 3” is."""
+    meanings = [None, *(each.meaning for each in clause.tokens)]
+    return any(isinstance(each, float) and before is not Role.TO for before, each in itertools.pairwise(meanings))
+
+
 def _change(variable: Variable, clause: Clause) -> tuple[bool, float]:
-    numbers, meanings = clause.found(float), [each.meaning for each in clause.tokens]
+    numbers = clause.found(float)
     unclear = f"Say what {variable.name} should be, as in “set {variable.name} to {variable.measured.high:.10g}”."
     if len(numbers) > 1 or (clause.has(Role.NOT) and (numbers or clause.has(Role.AWAY, Role.MORE, Role.LESS))):
         raise UserError(unclear)
     way = -1 if clause.is_denied else clause.has(Role.MORE)
     if variable.kind == "flag":
+        is_given = clause.has(Role.MORE, Role.USUAL) or any(each.text in GIVING for each in clause.tokens)
+        if (way and _counts(clause)) or not (numbers or way or is_given):
+            raise UserError(unclear)
         value = numbers[0] if numbers else way >= 0
     elif numbers:
-        is_aim = meanings[max(0, meanings.index(numbers[0]) - 1)] is Role.TO
-        if way and not is_aim:
+        if way and _counts(clause):
             if abs(numbers[0]) > LARGEST or (variable.is_whole and numbers[0] % 1):
                 raise UserError(unclear)
             return True, way * numbers[0]

@@ -13,18 +13,19 @@ from worldmodel.data.captions import CAPTION, LINE, lines_of, with_caption_dropo
 from worldmodel.data.sequences import SequenceReader
 from worldmodel.data.store import Episodes
 from worldmodel.engine.model import Model
-from worldmodel.heads.prompts import LEAST_LIKENESS, AnyPrompts, Prompts, PromptsConfig, StylePrompts
+from worldmodel.heads.prompts import AnyPrompts, Prompts, PromptsConfig, StylePrompts
 from worldmodel.layers.sentences import USUAL, SentenceEncoder
 from worldmodel.progress import say
 from worldmodel.prompts.captions import KnownCaptions
 from worldmodel.prompts.clauses import Vocabulary
+from worldmodel.prompts.english import ROLES, Role, words_of
 from worldmodel.prompts.interpreter import MAX_PROMPT
 from worldmodel.prompts.traits import Trait, require_traits
 from worldmodel.text import plain_prompt
 from worldmodel.training.objective import PROMPTS
 
 MAX_NUMBERS, MAX_CAPTIONS = 1024, 200_000
-MENU, EXAMPLES = 24, 128
+MENU, EXAMPLES, LEAST_LIKENESS = 24, 128, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Prompting:
     traits: tuple[str, ...] = ()
     """What the looks differ in, each as "weather: clear, sunny | fog, mist". A prompt then changes only those that it
     names, and no captions are needed."""
+    fillers: tuple[str, ...] = ()
+    """With traits, words that ask for nothing in this game, as track does in a race."""
 
     def __post_init__(self) -> None:
         if self.numbers:
@@ -120,11 +123,11 @@ class Captions:
         choices = tuple(phrases[0] for each in traits for phrases in each.choices)
         menu, vocabulary = (
             tuple(map(plain_prompt, settings.menu)) or choices[:MENU],
-            Vocabulary(traits, (), lambda: None),
+            Vocabulary(traits, settings.fillers, (), lambda: None),
         )
         if unknown := [word for text in menu for clause in vocabulary.clauses(text) for word in clause.unknown]:
             raise UserError(f"The menu has the word “{unknown[0]}”, which no trait has. Add it to one.")
-        config = PromptsConfig(settings.source, 0, styles, menu, True, settings.traits)
+        config = PromptsConfig(settings.source, 0, styles, menu, True, settings.traits, fillers=settings.fillers)
         return cls(config, StylePrompts(0, styles, len(menu)), {})
 
 
@@ -134,7 +137,11 @@ def _spread(texts: Sequence[str], embeddings: np.ndarray) -> tuple[tuple[str, ..
     while len(chosen) < EXAMPLES and (farthest := int(likeness.argmin())) not in chosen:
         chosen.append(farthest)
         likeness = np.maximum(likeness, embeddings @ embeddings[farthest])
-    return tuple(texts[at] for at in chosen), min(LEAST_LIKENESS, round(float(likeness.min()) - 0.01, 2))
+    denials = {phrase[0] for phrase, role in ROLES.items() if role in (Role.NOT, Role.AWAY, Role.LESS)}
+    denying = {word: text for text in texts for word in sorted(denials.intersection(words_of(text)))}
+    return tuple(dict.fromkeys([*(texts[at] for at in chosen), *denying.values()])), min(
+        LEAST_LIKENESS, round(float(likeness.min()) - 0.01, 2)
+    )
 
 
 class Captioned:

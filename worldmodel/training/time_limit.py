@@ -7,6 +7,7 @@ from typing import NamedTuple
 from etils import epath
 
 from worldmodel.files import read_header, write_header
+from worldmodel.progress import say
 from worldmodel.training.folder import FORMAT_VERSION, WAY_OUT, with_checkpoints
 
 HEADER = "time.json"
@@ -17,7 +18,9 @@ FEWEST_STEPS = FIRST_ESTIMATE + 2
 # The last checkpoint, its scores and its pictures.
 ENDING_SECONDS = 5
 # Of the minutes that are left, if the game has variables.
-VARIABLE_SHARES = {"variables_training": 0.12, "reader_training": 0.03, "sketch_training": 0.15}
+VARIABLE_SHARES = {"variables": 0.12, "reader": 0.03, "sketch": 0.15}
+# Of those, for the world model to be worth playing.
+LEAST_SHARE = 0.15
 
 
 class Times(NamedTuple):
@@ -50,11 +53,21 @@ class TimeLimit:
         if schedule == "codec_training":
             # From its first step. A codec is kept for good, so compiling must not use up a short run's share.
             return Pace(lambda first: first + 60 * (self._codec_share * self._times.limit - self._times.spent))
-        # Once the world model has begun they are finished, and a resume leaves them so.
-        if (share := VARIABLE_SHARES.get(schedule)) and not with_checkpoints(self._run, "dynamics"):
-            return Pace(lambda first: first + 60 * share * (self._times.limit - self._times.spent))
+        seconds, stage = 60 * (self._times.limit - self._times.spent), schedule.removesuffix("_training")
+        if share := VARIABLE_SHARES.get(stage):
+            # Once a later stage has begun it is finished, and a resume leaves it so.
+            later = [*VARIABLE_SHARES, "dynamics"][[*VARIABLE_SHARES].index(stage) + 1 :]
+            return None if with_checkpoints(self._run, *later) else Pace(lambda first: first + share * seconds)
+        if stage != "dynamics":
+            return None
         end = self._began + 60 * self._times.limit - ENDING_SECONDS
-        return Pace(lambda first: end) if schedule == "dynamics_training" else None
+        if end - time.monotonic() < LEAST_SHARE * seconds and not with_checkpoints(self._run, stage):
+            say(
+                "warning: encoding and the earlier stages took nearly all the time, so the world model will be all "
+                f"but untrained. Repeat the command with --minutes {2 * (time.monotonic() - self._began) / 60 + 1:.0f} "
+                "or more."
+            )
+        return Pace(lambda first: end)
 
     def note(self, is_finished: bool = False) -> None:
         times = self._times._replace(spent=round((time.monotonic() - self._began) / 60, 3), is_finished=is_finished)

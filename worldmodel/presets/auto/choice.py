@@ -107,7 +107,11 @@ def _for_pixel_art(found: Survey, scale: Scale) -> tuple[Preset, str]:
         hud_bottom=found.canvas.hud[1],
     )
     preset = Preset(PaletteConfig(found.palette), Schedule(), dynamics, scale.schedule(8, 8e-3), rare_share=RARE_SHARE)
-    loss = "loses nothing" if math.isinf(found.palette_psnr) else f"keeps {found.palette_psnr:.0f} dB"
+    loss = (
+        "loses nothing in a sample of the frames"
+        if math.isinf(found.palette_psnr)
+        else f"keeps {found.palette_psnr:.0f} dB"
+    )
     return preset, (
         f"A palette of {found.palette} colours {loss}, and a busy frame changes {found.busy_cells} of its "
         f"{math.prod(found.canvas.grid):,} cells. So the codec is palette, and the family delta, which redraws {cells}."

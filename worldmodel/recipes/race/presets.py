@@ -8,7 +8,7 @@ from worldmodel.core.schedule import Imagination, Painting, Schedule
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.multiverse.family import MultiverseConfig
 from worldmodel.recipes.race.scene_codec import SceneConfig
-from worldmodel.recipes.race.wording import traits
+from worldmodel.recipes.race.wording import FILLERS, traits
 from worldmodel.training.preset import Preset, Screen
 from worldmodel.training.prompting import Prompting
 
@@ -60,7 +60,7 @@ register("race-varied")(
         _PLAIN_RACE,
         level="varied",
         painting=Painting(steps=3000, batch=32, learning_rate=1e-2, weight_decay=0.0, save_every=2500, looks=27),
-        prompting=Prompting(menu=_RACE_MENU, traits=traits()),
+        prompting=Prompting(menu=_RACE_MENU, traits=traits(), fillers=FILLERS),
     )
 )
 # The published design, in pixels.

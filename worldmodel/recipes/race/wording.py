@@ -56,6 +56,7 @@ FURTHER = {
     "night": "nighttime, nite, night sky, under the moon",
 }
 NAMES = ("scenery, ground, terrain, landscape", "weather, sky", "light, lighting, time of day")
+FILLERS = ("race", "drive", "ride", "track", "road", "course", "circuit")
 FRAMES = ("{}",) * 6 + ("make it {}", "a race in {}", "let's have {}", "I want {}", "switch to {}", "{}, please")
 NOUNS = ("race", "circuit", "road", "landscape", "world", "track")
 JOINS = (", ", " and ", " with ", " in ", " ")
