@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from worldmodel.pictures import comparison_sheet
+from worldmodel.pictures import contact_sheet
 
 FRAMES, UNSEEN_FRAMES, UNSEEN_SEED, MINUTES = 40_000, 8192, 1000, 30
 SCORES = ("motion", "detail_late", "psnr_gain", "found", "found_small", "real", "alive_late")
@@ -47,7 +47,7 @@ def strip(folder: Path) -> np.ndarray:
     """Of the middle clip, so that none is picked for its looks."""
     with np.load(folder / "run/report/rollouts.npz") as clips:
         real, generated = (each[len(each) // 2, SHOWN_FRAMES][None, :, None] for each in clips.values())
-    sheet = Image.fromarray(comparison_sheet(real, generated))
+    sheet = Image.fromarray(contact_sheet(np.concatenate([real, generated])))
     return np.asarray(sheet.resize((160 * len(SHOWN_FRAMES), 2 * SHOWN_HEIGHT), Image.Resampling.NEAREST))
 
 

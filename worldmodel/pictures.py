@@ -33,8 +33,9 @@ def split_views(picture: Picture, players: int) -> UInt8[np.ndarray, "players he
 
 
 def comparison_sheet(real: np.ndarray, generated: np.ndarray) -> Picture:
-    """Each row of `real`, with its row of `generated` below it."""
-    return contact_sheet(np.stack([real, generated], axis=1).reshape(-1, *real.shape[1:]))
+    """Each row of `real`, with its row of `generated` below it. A line parts the frames, and a wider one the pairs."""
+    both = np.pad(np.stack([real, generated], axis=1), [(0, 0)] * 4 + [(0, 1), (0, 1), (0, 0)], constant_values=128)
+    return np.concatenate([np.pad(contact_sheet(each), ((0, 4), (0, 0), (0, 0)), constant_values=255) for each in both])
 
 
 def resized(pictures: UInt8[np.ndarray, "*batch height width 3"], width: int, height: int) -> np.ndarray:

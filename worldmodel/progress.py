@@ -37,17 +37,21 @@ def progress_bar(title: str, total: int, done: int = 0, *, quiet: bool = False) 
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         progress.TextColumn("{task.fields[note]}", markup=False, table_column=Column(no_wrap=False)),
     )
-    first, began, last_line = done, time.monotonic(), -math.inf
+    first, began, last_line, is_warm = done, time.monotonic(), -math.inf, False
     with progress.Progress(*columns, console=console, refresh_per_second=2, disable=not console.is_terminal) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
 
         def report(done: int, note: str, total: int = total) -> None:
-            nonlocal last_line
+            nonlocal first, began, last_line, is_warm
             bar.update(task, completed=done, total=total, note=note)
             now = time.monotonic()
             if not console.is_terminal and done > first and (done == total or now - last_line > SECONDS_BETWEEN_LINES):
                 left = datetime.timedelta(seconds=round((now - began) * (total - done) / (done - first)))
-                console.out(", ".join(filter(None, [f"{title} {done}/{total}", f"{left} left", note])), highlight=False)
+                parts = f"{title} {done}/{total}", f"{left} left" * is_warm, note
+                console.out(", ".join(filter(None, parts)), highlight=False)
                 last_line = now
+            # The first piece of work also compiles, or fills queues, and tells nothing of the rest.
+            if not is_warm and done > first:
+                first, began, is_warm = done, now, True
 
         yield report

@@ -80,6 +80,9 @@ def test_eval_finds_the_episodes_that_a_run_held_out(lamp_run, lamp_store, tmp_p
     assert "has never seen f1" in capsys.readouterr().err
     assert len(scored(shutil.copytree(run / "model", tmp_path / "alone"), "--data", lamp_store.path)) == 6
     assert "was trained on these episodes" in capsys.readouterr().err
+    header = run / "run.json"
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"held_out": 0.0}))
+    assert len(scored(run)) == 6 and "was trained on these episodes" in capsys.readouterr().err
 
 
 @hypothesis.given(numbers=hypothesis.strategies.sets(hypothesis.strategies.integers(0, 5)))

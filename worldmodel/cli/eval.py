@@ -100,7 +100,7 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     if options.extrapolate:
         print(f"{scores['extrapolation']['skipped']:.1%} of the frames skipped the world model.")
     for name, sentence in SENTENCES.items():
-        if name in scores:
+        if name in scores and scores[name].get("pasted") != 0:
             print(sentence.format(**scores[name]))
     if "rules" in scores:
         print(f"\n{'real':>8}{'model':>8}  Frames that keep each rule, in {options.rollouts:,} rollouts")
@@ -130,13 +130,14 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
             parent = " The model that it began from may have seen them." * has_parent
             say(f"Scoring the {frames:,} frames that the run held out.{overlap}{parent}")
             return held
-    if options.data is not None and store is not None:
+    # A small store has no episode to spare.
+    if store is not None and (options.data is not None or (seen and "game" not in source)):
         if seen or (source and migrated(store.source) == migrated(source)):
-            say("warning: the model was trained on these episodes, so the scores flatter it.")
+            say("warning: the model was trained on these episodes, so the scores flatter it. Give new ones as --data.")
         return store
     if "game" not in source:
         raise UserError(
-            f"This model has no held-out episode of {CLIP_FRAMES} frames here, and its game can't be recorded. Give a "
+            "This model's recordings aren't here, and its game can't be recorded. Give a "
             "store that it never saw with --data, or the run's own if that has moved."
         )
     return record_again(source, f"{scratch}/episodes", episodes * EPISODE_FRAMES, source["seed"] + UNSEEN_SEED_OFFSET)

@@ -27,6 +27,8 @@ from worldmodel.progress import say
 
 CODEC_CLIPS, CODEC_FRAMES = 16, 8
 SAMPLE_CLIPS, SAMPLE_FRAMES, SAMPLE_COLUMNS = 3, 33, 9
+# Real frames that a rollout begins from, at most. One alone doesn't tell which way a ball is going.
+SAMPLE_CONTEXT = 4
 
 Sample = tuple[Picture | None, dict[str, float]]
 
@@ -68,18 +70,20 @@ class Samples:
     def _played(self, model: Model, extrapolates: bool) -> Sample:
         reader, names = self._store.reader, model.config.spec.variables
         longest = max(reader.lengths[episode] for episode in self._held_out or range(len(reader.lengths)))
-        clips = steady_clips(reader, min(SAMPLE_FRAMES, longest), SAMPLE_CLIPS, self._held_out, names)
+        context = max(1, min(SAMPLE_CONTEXT, model.config.dynamics.context_frames, longest // 2))
+        clips = steady_clips(reader, min(context - 1 + SAMPLE_FRAMES, longest), SAMPLE_CLIPS, self._held_out, names)
+        real = clips["frames"][:, context - 1 :]
         try:
             engine, known = self._engine(model, extrapolates), {name: clips[name] for name in names}
-            generated = replay(engine, clips["frames"][:, :1], clips["actions"], variables=known)
+            generated = replay(engine, clips["frames"][:, :context], clips["actions"], variables=known)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             say("warning: this host's devices have no room to play the model beside its training, so it has no sample.")
             return None, {}
-        scores = score(by_view(clips["frames"]), by_view(generated))
+        scores = score(by_view(real), by_view(generated))
         columns = np.linspace(0, generated.shape[1] - 1, SAMPLE_COLUMNS).astype(int)
-        picture = comparison_sheet(clips["frames"][:, columns], generated[:, columns])
+        picture = comparison_sheet(real[:, columns], generated[:, columns])
         return picture, {f"rollout_{name}": value for name, value in scores.items()}
 
     def _engine(self, model: Model, extrapolates: bool) -> Engine:
