@@ -172,7 +172,7 @@ def test_the_encoder_finds_synonyms_and_typing_errors():
     if (reader := interpreter(USUAL)).encoder.obstacle:
         pytest.skip(reader.encoder.obstacle)
     assert reader.request("the Sahara in thick fog").said == "ground: sand; weather: fog; left out: “thick”"
-    assert reader.request("nightt").said == "light: night"
+    assert reader.request("defualt weather at nightt").said == "weather: clear; light: night"
     for text in ("a frog", "a train", "snow tires for my kart"):
         with pytest.raises(wm.UserError, match="Nothing was changed"):
             reader.request(text)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import worldmodel as wm
 from worldmodel.engine.model import Model
+from worldmodel.evaluation.judging import judged
 from worldmodel.evaluation.rules import kept
 from worldmodel.games.recording import record_again
 from worldmodel.recipes.platformer import bot
@@ -27,7 +28,7 @@ def played(state, actions):
 
 def broken(states, actions):
     frames = np.stack([each if isinstance(each, np.ndarray) else render(each) for each in states])[:, None]
-    return [name for name, held in rules(frames, np.array(actions)[:, None]).items() if not held.all()]
+    return [name for name, held in judged(rules, frames, np.array(actions)[:, None], 1).held.items() if not held.all()]
 
 
 def test_a_jump_takes_a_coin():
@@ -40,7 +41,8 @@ def test_a_slime_hurts_from_the_side_and_is_squashed_from_above():
     beside = START._replace(slimes=(Slime(START.x + 20, START.y),))
     above = beside._replace(x=START.x + 12, y=START.y - 30, pose="air")
     hurt, squashed = (played(each, [REST] * 12)[-1] for each in (beside, above))
-    assert (hurt.lives, len(hurt.slimes), squashed.lives, len(squashed.slimes)) == (2, 1, 3, 0)
+    assert (hurt.lives, len(hurt.slimes), squashed.lives, len(squashed.slimes)) == (4, 1, 5, 0)
+    assert (hurt.hud, squashed.hud) == ((4, 0, 0), (5, 0, 5))
 
 
 def test_the_last_life_and_the_flag_each_lead_to_a_new_game():
@@ -68,8 +70,8 @@ def test_real_frames_are_read_rightly_and_keep_every_rule(seed):
         states.append(step(states[-1], action))
     assert broken(states, actions) == []
     for state in (each for each in states[::10] if not each.is_ending):
-        seen, wanted = read(render(state)), (state.pose, state.x, state.y, state.camera, state.lives, state.collected)
-        assert (seen.pose, seen.x, seen.y, seen.camera, seen.lives, seen.collected) == wanted
+        seen, wanted = read(render(state)), (state.pose, state.x, state.y, state.camera, *state.hud)
+        assert (seen.pose, seen.x, seen.y, seen.camera, seen.lives, seen.collected, seen.score) == wanted
 
 
 def with_copy(to, of):
@@ -88,14 +90,34 @@ def with_copy(to, of):
         (START._replace(y=START.y - 4), REST, "stands only on something"),
         (START, RIGHT, "walks the way the stick points"),
         (START, JUMP, "jumps when told to"),
-        (START._replace(lives=2), REST, "lives change legally"),
-        (START._replace(pose="burst"), REST, "lives change legally"),
-        (START._replace(coins=frozenset(sorted(START.coins)[:-1])), REST, "coins are counted legally"),
+        (START._replace(hud=(5, 0, 3)), REST, "counts change legally"),
+        (with_copy(np.s_[10:20, 232:236], np.s_[10:20, 100:104]), REST, "the HUD is legible"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_a_planted_fault_breaks_its_own_rule(after, action, fault):
-    assert broken([START, after], [action]) == [fault]
+    assert broken([START, after], [action])[:1] == [fault]
+
+
+ON_SPIKES, AT_A_COIN = START._replace(x=29 * TILE, camera=22 * TILE), START._replace(x=96, y=9 * TILE + 13, pose="air")
+NO_COIN = START._replace(coins=START.coins - {(96, 9 * TILE)})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "faults"),
+    [
+        (START, START._replace(hud=(4, 0, 0)), ["a death costs a life"]),
+        (START, START._replace(pose="burst"), ["deaths", "a death costs a life"]),
+        (ON_SPIKES._replace(y=START.y - 10, pose="air"), ON_SPIKES, ["deaths"]),
+        (AT_A_COIN._replace(y=10 * TILE), AT_A_COIN, ["coins are taken"]),
+        (START, NO_COIN, ["coins are taken", "coins are counted"]),
+        (START, START._replace(hud=(5, 1, 2)), ["coins are counted"]),
+        (START, START._replace(hud=(5, 0, 5)), ["a stomp scores"]),
+        (START, START._replace(pose="won"), ["games end"]),
+    ],
+)
+def test_an_event_that_is_missed_or_has_no_cause_is_caught(before, after, faults):
+    assert broken([before, *[after] * 7], [REST] * 7) == faults
 
 
 def test_the_bundled_model_is_its_preset_and_opens_as_the_game_does():

@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,9 +14,9 @@ from worldmodel.layers.sentences import SentenceEncoder
 from worldmodel.prompts.english import OWNERS, ROLES, Role, Words, singular, stems_of, words_of
 from worldmodel.prompts.traits import Trait
 
-# Cosines, by the usual encoder: of a new word with the known one that it stands for, and of a clause that has other
-# words too with what was found in it.
-SAME_WORD, SAME_CLAUSE = 0.68, 0.55
+# Cosines, by the usual encoder: of a new word with a known one that it stands for, or that is of its kind, and of a
+# clause that has other words too with what was found in it.
+SAME_WORD, KINDRED_WORD, SAME_CLAUSE = 0.68, 0.55, 0.55
 # Of a mistyped word's letters.
 SAME_SPELLING = 0.8
 
@@ -119,15 +118,27 @@ class Vocabulary:
 
     def is_about_its_terms(self, clause: Clause) -> bool:
         """“A thick fog at last” is, and “fog lights on my car” is not."""
-        pairs = [(a, b.text) for a, b in itertools.pairwise(clause.tokens) if b.meaning is None]
-        is_owned = any(a.text in OWNERS for a, _ in pairs)
-        # In English the last noun says what a thing is, so a sand castle is no sand.
-        is_a_noun = any(isinstance(a.meaning, Choice) and not word.endswith(("ing", "ly", "ed")) for a, word in pairs)
-        if is_owned or is_a_noun or not (encoder := self._encoder()):
+        if not (encoder := self._encoder()):
             return False
+        for before, token, after in zip(clause.tokens, clause.tokens[1:], [*clause.tokens[2:], None], strict=False):
+            if token.meaning is None and (before.text in OWNERS or self._is_another_thing(before, token, after)):
+                return False
         weighty = [each for each in clause.tokens if not isinstance(each.meaning, Role)]
         whole, known = encoder([" ".join(each.text for each in weighty if each.meaning or keeps) for keeps in (1, 0)])
         return bool(whole @ known >= SAME_CLAUSE)
+
+    def _is_another_thing(self, before: Token, word: Token, after: Token | None) -> bool:
+        """In English the last noun says what a thing is, so a sand castle is no sand. Snowy hills are still ground."""
+        is_last = after is None or not isinstance(after.meaning, Choice)
+        if not (isinstance(before.meaning, Choice) and is_last) or word.text.endswith(("ing", "ly", "ed")):
+            return False
+        is_kin = [getattr(each, "trait", None) == before.meaning.trait for each in self._terms.values()]
+        return bool(self._likeness(word.text)[is_kin].max() < KINDRED_WORD)
+
+    def _likeness(self, word: str) -> np.ndarray:
+        """To each term. A phrase is like any of its own words, though an open sky is no open meadow."""
+        encoder: Any = self._encoder()
+        return (self._embeddings @ encoder([word])[0]) * [word not in phrase for phrase in self._terms]
 
     def _tokens(self, words: Words) -> Iterator[Token]:
         """The longest phrase wins, so the end of the day is no day."""
@@ -149,11 +160,11 @@ class Vocabulary:
         return self._exact.get(phrase) or next(filter(None, forms), None)
 
     def _nearest(self, word: str, encoder: SentenceEncoder) -> Token:
-        known = [" ".join(each) for each in self._terms]
+        known = [" ".join(each) for each in self._exact]
         # A frog is no mistyped fog.
         if not encoder.has_word(word) and (near := difflib.get_close_matches(word, known, 1, SAME_SPELLING)):
-            return Token(near[0], self._terms[tuple(near[0].split())])
-        likeness = self._embeddings @ encoder([word])[0]
+            return Token(near[0], self._exact[tuple(near[0].split())])
+        likeness = self._likeness(word)
         return Token(word, [*self._terms.values()][likeness.argmax()] if likeness.max() >= SAME_WORD else None)
 
     @functools.cached_property

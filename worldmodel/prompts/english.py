@@ -43,7 +43,7 @@ class Role(enum.Enum):
     """These deny their whole clause."""
     USUAL = (
         "normal, usual, default, original, regular, ordinary, standard, reset, revert, restore, how it was, as it was,"
-        "the way it was, like before, undo everything, undo all"
+        "usually, normally, how it usually, how it normally, the way it was, like before, undo everything, undo all"
     )
     MORE = "more, extra, another, add, gain, increase, raise"
     LESS = "less, fewer, minus, subtract, decrease, reduce, lower"

@@ -88,5 +88,6 @@ class Interpreter:
         chosen = {each.trait for each in clause.found(Choice)}
         # The sky can't be made of sand, though both words are known.
         strays = {each for each in clause.found(TraitName) if chosen and each.trait not in chosen}
+        strays = set() if clause.has(Role.USUAL) else strays
         clause = Clause([each._replace(meaning=None) if each.meaning in strays else each for each in clause.tokens])
         return not clause.unknown or (bool(chosen) and self._vocabulary.is_about_its_terms(clause))

@@ -56,6 +56,8 @@ class Changes:
         self._values |= {at: _change(self.variables[at], clause) for group in groups for at in group.numbers}
         choices, named = clause.found(Choice), {each.trait for each in clause.found(TraitName)}
         is_usual = clause.has(Role.USUAL) and not clause.has(Role.NOT)
+        if is_usual and not groups:
+            self._usual |= named or set(range(len(self.traits)) if not choices else ())
         if clause.is_denied and choices:
             self._denied.update(choices)
         elif choices:
@@ -64,7 +66,6 @@ class Changes:
                 if self._chosen.setdefault(trait, number) != number:
                     raise UserError(f"The {self.traits[trait]} can be only one of those at a time.")
         elif is_usual and not groups:
-            self._usual |= named or set(range(len(self.traits)))
             return bool(self.traits)
         return bool(groups or choices or (named and clause.has(Role.NOT)))
 

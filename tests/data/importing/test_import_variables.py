@@ -237,7 +237,7 @@ def test_a_hud_shows_a_variable_in_its_own_frame_and_a_control_in_the_next(sourc
 
 
 def platformer(lives, coins):
-    return picture.render(physics.START._replace(lives=lives, coins=frozenset(sorted(physics.START.coins)[coins:])))
+    return picture.render(physics.START._replace(hud=(lives, coins, 0)))
 
 
 @pytest.fixture
@@ -250,7 +250,7 @@ def manual(tmp_path):
 
 
 def test_the_docs_file_reads_hearts_and_digits_and_cuts_out_one_it_was_not_shown(source, manual):
-    lives, coins = [3, 3, 2, 1, 0, 2, 1, 3], [0, 1, 12, 10, 8, 11, 4, 2]
+    lives, coins = [5, 3, 2, 1, 0, 2, 1, 4], [0, 1, 12, 10, 8, 11, 4, 2]
     write_video(source / "a.mp4", list(map(platformer, lives, coins)))
     write_log(source / "a.csv", codes(count=8))
     store, report = imported(source, hud=hud(source, manual), size=(16, 16))

@@ -64,6 +64,7 @@ BURSTS = [
     )
 ]
 HEART = sprite(".rr.rr. rrrrrrr rrrrrrr .rrrrr. ..rrr.. ...r...")
+STAR = sprite("..t.. ttttt .ttt. .t.t. t...t")
 GLYPHS = {
     character: sprite(rows)
     for character, rows in {

@@ -25,7 +25,7 @@ class Platformer(Game):
 
     def truth(self) -> dict[str, np.ndarray]:
         state = self._state
-        known = {"x": state.x, "y": state.y, "camera": state.camera, "lives": state.lives, "coins": state.collected}
+        known = {"x": state.x, "y": state.y, "camera": state.camera} | dict(zip(SPEC.variables, state.hud, strict=True))
         return {name: np.array([value], np.int16) for name, value in known.items()}
 
     def observation(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from worldmodel.core.spec import Spec
 
-SPEC = Spec(256, 256, players=1, fps=15, controls=("up", "down", "left", "right", "jump"))
+SPEC = Spec(256, 256, 1, 15, ("up", "down", "left", "right", "jump"), variables=("lives", "coins", "score"))
 TILE, HUD_ROWS = 16, 32
 
 # Ground is #, a block B, a ladder H, a coin o, spikes ^, water ~, a slime s and the flag's pole |. The rest is scenery.

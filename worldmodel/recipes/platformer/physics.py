@@ -12,7 +12,9 @@ HERO_WIDTH, SLIME_HEIGHT = 12, 10
 WALK, CLIMB, FLOAT, CRAWL, JUMP, BOUNCE, GRAVITY, FASTEST_FALL = 4, 4, 8, 2, -12, -8, 2, 10
 # The camera moves on once the hero is this far across the screen, and never goes back.
 FOLLOW_FROM = 112
-LIVES, COMES_BACK_AT = 3, 48
+LIVES, COMES_BACK_AT = 5, 48
+COIN_POINTS, SLIME_POINTS, FLAG_POINTS = 2, 5, 40
+FLAG_AT = places_of("F")[0][0]
 # In frames. The curtain falls after the last word, and then a new game begins.
 BURST_FRAMES, SQUASHED_FRAMES, ENDING_FRAMES, CURTAIN_FRAMES = 4, 2, 12, 3
 
@@ -38,6 +40,9 @@ class State(NamedTuple):
     coins: frozenset[tuple[int, int]] = frozenset(places_of("o"))
     """Those that are left."""
     slimes: tuple[Slime, ...] = tuple(Slime(*place) for place in places_of("s"))
+    points: int = 0
+    hud: tuple[int, int, int] = LIVES, 0, 0
+    """The lives, coins and score as they are shown, which is a frame after what changed them."""
 
     @property
     def collected(self) -> int:
@@ -52,6 +57,8 @@ START = State()
 
 
 def step(state: State, action: Action) -> State:
+    is_dark = state.is_ending and state.frames >= ENDING_FRAMES
+    state = state._replace(hud=START.hud if is_dark else (state.lives, state.collected, state.points))
     if state.is_ending:
         return state._replace(frames=state.frames + 1) if state.frames < ENDING_FRAMES + CURTAIN_FRAMES - 1 else START
     state = state._replace(slimes=_crawled(state))
@@ -138,17 +145,35 @@ def _flown(state: State, fall: int, pose: Pose) -> State:
     return state._replace(y=y, fall=0 if has_landed else fall, pose="stand" if has_landed else pose)
 
 
+def touches_coin(x: int, y: int, coin: tuple[int, int]) -> bool:
+    return -HERO_WIDTH < x - coin[0] - 4 < 8 and abs(y - coin[1]) < TILE - 2
+
+
+def touches_flag(x: int) -> bool:
+    return x + HERO_WIDTH > FLAG_AT + 6
+
+
+def touches_hazard(x: int, y: int) -> bool:
+    return tile_at(x + HERO_WIDTH // 2, y + TILE - 8) in "~^"
+
+
+def touches_slime(x: int, y: int, left: int, top: int) -> bool:
+    return -HERO_WIDTH < x - left - 2 < TILE - 4 and -SLIME_HEIGHT < y - top < TILE
+
+
 def _touched(state: State, is_falling: bool) -> State:
     x, y = state.x, state.y
-    near = {(left, top) for left, top in state.coins if -HERO_WIDTH < x - left - 4 < 8 and abs(y - top) < TILE - 2}
-    state, middle = state._replace(coins=state.coins - near), tile_at(x + HERO_WIDTH // 2, y + TILE - 8)
-    if any(x + HERO_WIDTH > left + 6 for left, _ in places_of("F")):
-        return state._replace(pose="won", frames=0)
-    is_hurt = middle in "~^"
+    near = {coin for coin in state.coins if touches_coin(x, y, coin)}
+    state = state._replace(coins=state.coins - near, points=state.points + COIN_POINTS * len(near))
+    if touches_flag(x):
+        return state._replace(pose="won", frames=0, points=state.points + FLAG_POINTS)
+    is_hurt = touches_hazard(x, y)
     for number, slime in enumerate(state.slimes):
-        if not slime.squashed and -HERO_WIDTH < x - slime.x - 2 < TILE - 4 and -SLIME_HEIGHT < y - slime.y < TILE:
+        if not slime.squashed and touches_slime(x, y, slime.x, slime.y):
             if is_falling:
                 slimes = (*state.slimes[:number], slime._replace(squashed=1), *state.slimes[number + 1 :])
-                state = state._replace(slimes=slimes, fall=BOUNCE - GRAVITY, pose="air")
+                state = state._replace(
+                    slimes=slimes, fall=BOUNCE - GRAVITY, pose="air", points=state.points + SLIME_POINTS
+                )
             is_hurt |= not is_falling
     return state._replace(pose="burst", frames=0, lives=state.lives - 1) if is_hurt else state

@@ -9,8 +9,8 @@ from worldmodel.recipes.platformer import art
 from worldmodel.recipes.platformer.level import HEIGHT, HUD_ROWS, SPEC, TILE, WIDTH, places_of, tile_at
 from worldmodel.recipes.platformer.physics import ENDING_FRAMES, WALK, State
 
-# The HUD's row, and the columns at which its hearts, its words and its count of coins begin.
-HUD_TOP, HEARTS_AT, WORDS_AT, COUNT_AT, LETTER = 10, 8, 92, 232, 8
+# The HUD's row, and the columns at which its hearts, its words, its score and its count of coins begin.
+HUD_TOP, HEARTS_AT, WORDS_AT, SCORE_AT, COUNT_AT, LETTER = 10, 8, 92, 192, 232, 8
 WORDS = {"won": "YOU WIN!!", "lost": "GAME OVER"}
 
 
@@ -55,10 +55,13 @@ def render(state: State) -> Picture:
         _stamp(scene, art.SQUASHED if squashed else art.SLIME[:, ::-heading], x - state.camera, y)
     if (hero := _hero(state)) is not None:
         _stamp(scene, hero, state.x - state.camera, state.y)
-    for life in range(state.lives):
+    lives, coins, score = state.hud
+    for life in range(lives):
         _stamp(numbers, art.HEART, HEARTS_AT + TILE * life, HUD_TOP)
     _stamp(numbers, art.COIN, COUNT_AT - TILE, HUD_TOP - 4)
-    for left, text in ((COUNT_AT, f"{state.collected:02}"), (WORDS_AT, WORDS.get(state.pose, "")[: state.frames + 1])):
+    _stamp(numbers, art.STAR, SCORE_AT - 14, HUD_TOP)
+    words = WORDS.get(state.pose, "")[: state.frames + 1]
+    for left, text in ((COUNT_AT, f"{coins:02}"), (SCORE_AT, f"{score:02}"), (WORDS_AT, words)):
         for place, character in enumerate(text):
             _stamp(numbers, art.GLYPHS[character], left + LETTER * place, HUD_TOP)
     return art.PALETTE.take(numbers, axis=0)

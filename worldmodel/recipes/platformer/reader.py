@@ -8,8 +8,8 @@ import numpy as np
 from worldmodel.pictures import Picture
 from worldmodel.recipes.platformer import art
 from worldmodel.recipes.platformer.level import HUD_ROWS, SPEC, TILE, WIDTH
-from worldmodel.recipes.platformer.physics import LIVES, WALK
-from worldmodel.recipes.platformer.picture import COUNT_AT, HEARTS_AT, HUD_TOP, LETTER, WORDS_AT, scenery
+from worldmodel.recipes.platformer.physics import LIVES, START, WALK
+from worldmodel.recipes.platformer.picture import COUNT_AT, HEARTS_AT, HUD_TOP, LETTER, SCORE_AT, WORDS_AT, scenery
 
 ILLEGIBLE = -1
 # Pixels that may be wrong in a sprite that still counts as whole.
@@ -31,6 +31,11 @@ class Reading(NamedTuple):
     """In the level."""
     lives: int
     collected: int
+    score: int
+    coins: frozenset[tuple[int, int]]
+    """Those that are in view."""
+    slimes: tuple[tuple[int, int], ...]
+    """Those that are alive, and not behind anything."""
 
 
 def read(view: Picture) -> Reading:
@@ -43,7 +48,29 @@ def read(view: Picture) -> Reading:
     camera = WALK * int((_glimpses() != scene[::8, ::4]).sum(axis=(1, 2)).argmin())
     stray = ~np.isin(scene[scene != scenery()[:, camera : camera + SPEC.width]], (ORANGE, YELLOW, PURPLE, WHITE, NIGHT))
     pose, x, y = _hero(scene)
-    return Reading(bool(is_ending), camera, int(stray.sum()), pose, camera + x, y, _lives(hud), _count(hud))
+    counts = _lives(hud), _count(hud, COUNT_AT), _count(hud, SCORE_AT)
+    things = _coins(scene, camera), _slimes(scene, camera)
+    return Reading(bool(is_ending), camera, int(stray.sum()), pose, camera + x, y, *counts, *things)
+
+
+def _coins(scene: np.ndarray, camera: int) -> frozenset[tuple[int, int]]:
+    def is_there(x: int, y: int) -> bool:
+        under = scene[y : y + TILE, x : x + TILE]
+        return (
+            x >= 0 and under.shape == art.COIN.shape and ((under != art.COIN) & (art.COIN != art.CLEAR)).sum() <= SMUDGE
+        )
+
+    return frozenset((x, y) for x, y in START.coins if is_there(x - camera, y))
+
+
+def _slimes(scene: np.ndarray, camera: int) -> tuple[tuple[int, int], ...]:
+    """By their bodies' widest row that a squashed one lacks."""
+    found = []
+    for y in {slime.y for slime in START.slimes}:
+        is_body = np.isin(scene[y + 10], (PURPLE, WHITE)) & (scene[y + TILE - 1] == PURPLE)
+        runs = np.flatnonzero(np.diff(is_body, prepend=False, append=False)).reshape(-1, 2)
+        found += [(camera + int(left), y) for left, right in runs if right - left == TILE]
+    return tuple(found)
 
 
 @functools.cache
@@ -78,6 +105,6 @@ def _lives(hud: np.ndarray) -> int:
     return sum(hearts) if is_clean else ILLEGIBLE
 
 
-def _count(hud: np.ndarray) -> int:
-    digits = [each for at in (0, LETTER) for each in "0123456789" if _shows(hud, art.GLYPHS[each], COUNT_AT + at)]
+def _count(hud: np.ndarray, left: int) -> int:
+    digits = [each for at in (0, LETTER) for each in "0123456789" if _shows(hud, art.GLYPHS[each], left + at)]
     return int("".join(digits)) if len(digits) == 2 else ILLEGIBLE

@@ -52,7 +52,7 @@ FURTHER = {
     "snow": "blizzard, Antarctica, Siberia, winter wonderland",
     "clear": "sunny, sunshine, blue sky, clear the sky, not a cloud",
     "storm": "pour, thunderstorm, monsoon",
-    "sunset": "sundown, sun sets, sun goes down, evening sky",
+    "sunset": "sundown, sun sets, sun is setting, sun goes down, sun going down, evening sky",
     "night": "nighttime, nite, night sky, under the moon",
 }
 NAMES = ("scenery, ground, terrain, landscape", "weather, sky", "light, lighting, time of day")
