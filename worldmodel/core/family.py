@@ -18,6 +18,7 @@ from worldmodel.core.codec import LatentShape
 from worldmodel.core.errors import UserError
 from worldmodel.core.part import Metrics, PartConfig
 from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import Tracker
 
 Latent = Shaped[Array, "worlds players ..."]
 Latents = Shaped[Array, "worlds time views ..."]
@@ -128,7 +129,7 @@ class FamilyConfig(PartConfig):
     """The attribute that draws a latent from the game's variables, if there are any. It has `loss(latents, actions)`,
     is trained first, on single frames, and then stays as it is."""
 
-    def initial(self, latent: LatentShape, latents: Any) -> dict[str, Any]:
+    def initial(self, latent: LatentShape, latents: Any, tracker: Tracker) -> dict[str, Any]:
         """Weights that are taken from the recordings, by name. `latents` has `lengths` and `read`, by episode."""
         return {}
 

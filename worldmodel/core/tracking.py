@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -15,6 +16,8 @@ Values = Float[Any, "... players variables"]
 # Of each variable: its value, its last change, and the frames since. So speeds and timers need no names of their own.
 Tracked = Float[Any, "... players 3 variables"]
 VALUE, CHANGE, AGE = range(3)
+# In a batch or a run's latents, all of them as one array.
+VARIABLES = "variables"
 # In frames: how long a change takes to fade from each of its features.
 FADING = np.array([[1.0], [4.0], [16.0]], np.float32)
 # The shortest wave that stands for a position is this many of its usual changes long.
@@ -126,6 +129,13 @@ class Tracker:
         return xp.concatenate(
             [xp.sin(values[..., which.astype(int)] * rate + phase), counts // place % base == digit], axis=-1
         )
+
+    @property
+    def digit_features(self) -> list[list[int]]:
+        """For each digit of a count, or all of a small one, the feature of each of its levels."""
+        waves, digits = self._tables
+        numbered = itertools.groupby(enumerate(digits, len(waves)), lambda each: (each[1][0], each[1][2]))
+        return [[number for number, _ in group] for _, group in numbered]
 
     @property
     def owners(self) -> np.ndarray:

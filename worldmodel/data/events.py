@@ -5,10 +5,9 @@ import math
 import numpy as np
 import scipy.ndimage
 
-from worldmodel.core.tracking import VALUE, Tracker
+from worldmodel.core.tracking import VALUE, VARIABLES, Tracker
 from worldmodel.data.clips import Events, Reader, even_pieces
 from worldmodel.data.outcomes import ENDS, REWARDS
-from worldmodel.data.variables import VARIABLES
 
 # Of a larger store, an even sample is searched.
 MAX_SEARCHED_STEPS = 2**18

@@ -10,8 +10,6 @@ from worldmodel.core.tracking import AGE, Tracker, Values
 from worldmodel.core.variables import LARGEST, Seen, Variable
 from worldmodel.data.clips import Reader, even_pieces
 
-# In a batch or a run's latents, all of them as one array.
-VARIABLES = "variables"
 # Of a larger store, an even sample is measured.
 MAX_MEASURED_STEPS = 2**20
 MOST_STEPS, MOST_LANDINGS = 64, 8

@@ -19,9 +19,8 @@ from worldmodel.core.registry import register
 from worldmodel.core.sampler import Sampler, Steering
 from worldmodel.core.schedule import Imagination
 from worldmodel.core.spec import Spec
-from worldmodel.core.tracking import Tracked
+from worldmodel.core.tracking import VARIABLES, Tracked
 from worldmodel.data.clips import Clips
-from worldmodel.data.variables import VARIABLES
 from worldmodel.heads.action_predictor import commonest
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.heads.reward_model import RewardModel

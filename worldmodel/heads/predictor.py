@@ -19,9 +19,8 @@ from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.sampler import Sampler
 from worldmodel.core.spec import Spec
-from worldmodel.core.tracking import Tracked
+from worldmodel.core.tracking import VARIABLES, Tracked
 from worldmodel.data.clips import Clips
-from worldmodel.data.variables import VARIABLES
 from worldmodel.heads.encoder import Transition
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.dit.network import Inputs, Network, Outputs

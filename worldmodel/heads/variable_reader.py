@@ -20,9 +20,8 @@ from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
-from worldmodel.core.tracking import VALUE, Tracker, Values
+from worldmodel.core.tracking import VALUE, VARIABLES, Tracker, Values
 from worldmodel.data.clips import Clips
-from worldmodel.data.variables import VARIABLES
 from worldmodel.heads.encoder import as_numbers, cells_of
 from worldmodel.layers.conditioning import own_first
 from worldmodel.layers.dense import Dense

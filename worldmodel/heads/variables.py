@@ -18,10 +18,10 @@ from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
-from worldmodel.core.tracking import AGE, CHANGE, VALUE, Tracked, Tracker, Values
+from worldmodel.core.tracking import AGE, CHANGE, VALUE, VARIABLES, Tracked, Tracker, Values
 from worldmodel.data.clips import Clips, Held
 from worldmodel.data.events import variable_events
-from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS, VARIABLES
+from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS
 from worldmodel.heads.census import COUNTS, census, compared
 from worldmodel.heads.encoder import Transition, TransitionEncoder
 from worldmodel.layers.conditioning import feature_count, from_rest, own_first

@@ -5,9 +5,8 @@ import math
 import numpy as np
 import scipy.ndimage
 
-from worldmodel.core.tracking import VALUE, Tracker
+from worldmodel.core.tracking import VALUE, VARIABLES, Tracker
 from worldmodel.data.clips import Batch, Clips, Reader
-from worldmodel.data.variables import VARIABLES
 
 # Displays are looked for in this many frames, or in fewer if they would have more numbers than this.
 MOST_FRAMES, MOST_NUMBERS = 2048, 2**25

@@ -17,12 +17,13 @@ from parallel.layout import Layout
 from parallel.mesh import BY_DATA, WHOLE, DeviceMesh
 from worldmodel.core.codec import Codec
 from worldmodel.core.errors import UserError
+from worldmodel.core.tracking import VARIABLES
 from worldmodel.data.captions import LINE, lines_of, with_caption_dropout
 from worldmodel.data.outcomes import ENDS, REWARDS, outcomes
 from worldmodel.data.sequence_writer import STEPS_PER_PART, SequenceWriter
 from worldmodel.data.sequences import SequenceReader, finished_parts
 from worldmodel.data.store import Episodes
-from worldmodel.data.variables import VARIABLES, values_in
+from worldmodel.data.variables import values_in
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.weights_file import digest_of

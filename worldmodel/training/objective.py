@@ -20,7 +20,7 @@ from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Actions, Latents, Teacher
 from worldmodel.core.part import Batch, Loss, Metrics
 from worldmodel.core.sampler import Channels
-from worldmodel.data.variables import VARIABLES
+from worldmodel.core.tracking import VARIABLES
 from worldmodel.engine.config import ModelConfig
 
 StageName = Literal["codec", "dynamics", "distillation"]

@@ -8,9 +8,9 @@ from jaxtyping import PRNGKeyArray
 from parallel.mesh import DeviceMesh
 from worldmodel.codecs.quantisers import usage
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
+from worldmodel.core.tracking import VARIABLES
 from worldmodel.data.clips import Clips
 from worldmodel.data.events import rare_events, together, variable_events
-from worldmodel.data.variables import VARIABLES
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.layers.resnet import open_resnet
@@ -86,7 +86,9 @@ def _dynamics(context: RunContext) -> Task | None:
         say(usage(Clips(context.latents, "latents", 1).sample()["latents"], latent.levels))
     if goes_on_from(context.teacher, context.preset.dynamics):
         return None
-    return dataclasses.replace(_family(context), initial=context.config.dynamics.initial(latent, context.latents))
+    return dataclasses.replace(
+        _family(context), initial=context.config.dynamics.initial(latent, context.latents, context.config.tracker)
+    )
 
 
 def _distillation(context: RunContext) -> Task:

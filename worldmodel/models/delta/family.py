@@ -16,9 +16,12 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.family import Action, Actions, Family, Latent, Latents, choose
 from worldmodel.core.part import Metrics
 from worldmodel.core.registry import register
+from worldmodel.core.sampler import has_variables
 from worldmodel.core.spec import Spec
+from worldmodel.core.tracking import Tracker
 from worldmodel.models.delta.canvas import CELL, Cells, Pictures, put, taken
 from worldmodel.models.delta.config import DeltaSettings
+from worldmodel.models.delta.displays import Displays, found_displays
 from worldmodel.models.delta.level_map import stitched
 from worldmodel.models.delta.memory import COLOUR, Memory, field
 from worldmodel.models.delta.network import Hints, Network, Places, Scene, every_colour
@@ -40,6 +43,8 @@ class Delta(Family):
     def __init__(self, config: DeltaSettings, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
         self.config, self.spec, self.canvas = config, spec, config.canvas(latent)
         self.network = Network(config, spec, self.canvas, latent.levels, rngs)
+        if has_variables(spec):
+            self.displays = Displays()
 
     def begin(self, latents: Latents, actions: Actions, keys: PRNGKeyArray, seq: Seq, steps: int) -> Memory:
         times = jnp.broadcast_to(jnp.arange(latents.shape[1]), latents.shape[:2])
@@ -67,6 +72,7 @@ class Delta(Family):
             moves = jnp.stack([jnp.argmax(logits, axis=-1) for logits in scroll_logits], axis=-1)
             scroll = (moves - jnp.array(self.canvas.reach)).astype(jnp.int32)
         pictures = self.canvas.seen(self.canvas.joined(cells), scroll)
+        pictures = self.displays.drawn_on(pictures, action) if has_variables(self.spec) else pictures
         return self._then(state, action, scroll, pictures), pictures[..., None]
 
     def _sampled(
@@ -191,6 +197,7 @@ class DeltaConfig(DeltaSettings):
             raise UserError(f"map_width must be at least the picture's width, {spec.width}.")
         return Delta(self, spec, latent, rngs)
 
-    def initial(self, latent: LatentShape, latents: Any) -> dict[str, np.ndarray]:
+    def initial(self, latent: LatentShape, latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
         found = stitched(latents, self.canvas(latent), self.map_width) if self.map_width else {}
-        return {f"network.map.{name}": each for name, each in found.items()}
+        parts = {"network.map": found, "displays": found_displays(latents, tracker) if tracker else {}}
+        return {f"{path}.{name}": each for path, weights in parts.items() for name, each in weights.items()}
