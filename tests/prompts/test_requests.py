@@ -43,6 +43,7 @@ def interpreter(encoder="/"):
         ("make the mist go away", "weather: not fog"),
         ("take the fog out", "weather: not fog"),
         ("turn down the rain", "weather: not rain"),
+        ("enough with the fog", "weather: not fog"),
         ("clear fog", "weather: not fog"),
         ("make the fog clear", "weather: not fog"),
         ("break barrel 2", "barrel_2: 0"),

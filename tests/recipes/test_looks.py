@@ -84,9 +84,11 @@ def test_a_prompt_picks_a_look_at_once_and_with_none_it_stays(run, options):
 def test_traits_can_be_given_to_a_trained_model_and_need_no_captions(run, tmp_path):
     prompting = Prompting(traits=("light: day | bright | night, dark",))
     wm.write_episodes(tmp_path / "store", toy.SPEC, (episode(n, caption=None, caption_line=None) for n in range(4)))
-    recipe = dataclasses.replace(toy.RECIPE, codec_training=Schedule(), dynamics_training=Schedule(1, 4))
+    recipe = dataclasses.replace(RECIPE, codec_training=Schedule(), painting=Painting(looks=3))
     recipe, store = dataclasses.replace(recipe, prompting=prompting), wm.open_episodes(tmp_path / "store")
-    train(recipe, store, tmp_path / "run", place(None), init=Model.open(run))
+    # The second time, the run is finished, and only its words change.
+    for each in (dataclasses.replace(recipe, prompting=Prompting(traits=("hour: one | two | three",))), recipe):
+        train(each, store, tmp_path / "run", place(None), init=Model.open(run))
     world = wm.Timeline(wm.load(tmp_path / "run", "data=2"))
     for text, said, green in (("dark", "light: night", 230), ("not night", "light: not night", 30)):
         assert world.prompt(text) == said

@@ -97,7 +97,7 @@ class VariablesConfig(HeadConfig):
         return Task(loss, clips.favouring(events, EVENT_SHARE))
 
 
-def _with_census(arrays: Batch) -> Batch:
+def _with_census(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """In place of the pictures. Nothing is learnt in taking it, so that is done once."""
     count, pictures = jax.jit(census), arrays["latents"]
     return arrays | {"latents": np.stack([np.asarray(count(each)) for each in pictures])}

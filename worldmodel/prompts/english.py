@@ -38,7 +38,8 @@ class Role(enum.Enum):
     AWAY = (
         "stop, end, remove, delete, cancel, disable, kill, destroy, ditch, drop, cut, lose, rid, off, away, gone, undo,"
         "lift, melt, thaw, clears, clear the, clear up, clear out, clear away, take out, replace, swap, enough, hate,"
-        "sick of, tired of, done with, bored of, too much, too many, break, out of, turn down, tone down, die down"
+        "sick of, tired of, done with, bored of, too much, too many, break, out of, turn down, tone down, die down,"
+        "enough with, away with, stop with"
     )
     """These deny their whole clause."""
     USUAL = (

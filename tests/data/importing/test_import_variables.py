@@ -262,7 +262,7 @@ def test_the_docs_file_reads_hearts_and_digits_and_cuts_out_one_it_was_not_shown
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("steps = 3", "", r"in \[lives\], variable is 'count', and must be \"position\""),
+        ("steps = 5", "", r"in \[lives\], variable is 'count', and must be \"position\""),
         ("[lives]", "[rewards]", "An episode has its own 'rewards'"),
         ("digits = 2", "", "digits is missing"),
         ("digits = 2", "digits = 0", "from 1 to 12"),

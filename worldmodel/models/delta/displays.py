@@ -81,7 +81,7 @@ def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
 def _quiet_pixels(latents: Any, tracker: Tracker) -> tuple[np.ndarray, list[tuple[int, int]]]:
     """And the episode and first frame of each pair in which a count or a flag changes."""
     changes: Any = 0
-    events, shape = [], ()
+    events, shape = [], [0] * 4
     for episode, start, arrays in _pieces(latents):
         changed = np.diff(arrays["latents"][..., 0], axis=0) != 0
         is_event = (np.diff(arrays[VARIABLES][..., VALUE, :], axis=0) * tracker.are("count", "flag")).any(axis=(1, 2))

@@ -96,7 +96,7 @@ def stitched(latents: Any, canvas: Canvas, length: int) -> dict[str, np.ndarray]
     if right - left > length:
         raise UserError(f"The level is at least {right - left:,} pixels wide. Give that as --dynamics.map-width.")
     colours = np.pad(level[:, left:right], ((0, 0), (0, length - right + left)), constant_values=UNKNOWN)
-    return {"colours": colours.astype(np.float32), "start": np.float32([starts.most_common(1)[0][0] - left])}
+    return {"colours": colours.astype(np.float32), "start": np.full(1, starts.most_common(1)[0][0] - left, np.float32)}
 
 
 def _strips(latents: Any, canvas: Canvas) -> Iterator[Strip]:

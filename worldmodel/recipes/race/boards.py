@@ -37,6 +37,6 @@ def _digit(canvas: Canvas, digit: int, board: Box, palette: Palette) -> None:
 
 
 def _cells(canvas: Canvas, lit: np.ndarray, box: Box, palette: Palette) -> None:
-    across, down = np.linspace(box[0], box[2], lit.shape[1] + 1), np.linspace(box[1], box[3], len(lit) + 1)
+    across, down = (np.linspace(box[at], box[at + 2], lit.shape[1 - at] + 1).tolist() for at in (0, 1))
     for row, column in np.argwhere(lit):
         canvas.box(across[column], down[row], across[column + 1], down[row + 1], palette.white.light)
