@@ -136,7 +136,7 @@ class Vocabulary:
         return bool(self._likeness(word.text)[is_kin].max() < KINDRED_WORD)
 
     def _likeness(self, word: str) -> np.ndarray:
-        """To each term. A phrase is like any of its own words, though an open sky is no open meadow."""
+        """To each term, but 0 for a phrase that has the word: open alone means no open sky."""
         encoder: Any = self._encoder()
         return (self._embeddings @ encoder([word])[0]) * [word not in phrase for phrase in self._terms]
 

@@ -55,9 +55,11 @@ class Changes:
             raise UserError(f"Say which, as in “{self.variables[groups[0].numbers[0]].name}”.")
         self._values |= {at: _change(self.variables[at], clause) for group in groups for at in group.numbers}
         choices, named = clause.found(Choice), {each.trait for each in clause.found(TraitName)}
-        is_usual = clause.has(Role.USUAL) and not clause.has(Role.NOT)
-        if is_usual and not groups:
-            self._usual |= named or set(range(len(self.traits)) if not choices else ())
+        if clause.has(Role.USUAL) and not clause.has(Role.NOT) and not groups:
+            if not choices:
+                self._usual.update(named or range(len(self.traits)))
+                return bool(self.traits)
+            self._usual |= named
         if clause.is_denied and choices:
             self._denied.update(choices)
         elif choices:
@@ -65,8 +67,6 @@ class Changes:
             for trait, number in dict(choices).items() if clause.has(Role.TO) else choices:
                 if self._chosen.setdefault(trait, number) != number:
                     raise UserError(f"The {self.traits[trait]} can be only one of those at a time.")
-        elif is_usual and not groups:
-            return bool(self.traits)
         return bool(groups or choices or (named and clause.has(Role.NOT)))
 
     def request(self, players: int) -> Request:

@@ -81,20 +81,17 @@ def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
 def _quiet_pixels(latents: Any, tracker: Tracker) -> tuple[np.ndarray, list[tuple[int, int]]]:
     """And the episode and first frame of each pair in which a count or a flag changes."""
     changes: Any = 0
-    events, shape = [], [0] * 4
+    events, (height, width) = [], latents.read(0, 0, 1)["latents"].shape[2:4]
     for episode, start, arrays in _pieces(latents):
         changed = np.diff(arrays["latents"][..., 0], axis=0) != 0
         is_event = (np.diff(arrays[VARIABLES][..., VALUE, :], axis=0) * tracker.are("count", "flag")).any(axis=(1, 2))
-        is_kept, shape = (
-            np.count_nonzero(changed.reshape(len(changed), -1), axis=1) < CUT * changed[0].size,
-            changed.shape,
-        )
+        is_kept = np.count_nonzero(changed.reshape(len(changed), -1), axis=1) < CUT * changed[0].size
         events += [(episode, start + int(each)) for each in np.flatnonzero(is_event & is_kept)]
         for axis in (2, 3):
-            changed = np.logical_or.reduceat(changed, np.arange(0, shape[axis], CELL), axis)
+            changed = np.logical_or.reduceat(changed, np.arange(0, changed.shape[axis], CELL), axis)
         changes += np.stack([changed[is_kept].sum(axis=0), changed[is_kept & is_event].sum(axis=0)])
     is_quiet = (changes[1] >= SURE * changes[0]) & (changes[0] > 0)
-    return is_quiet.repeat(CELL, axis=1).repeat(CELL, axis=2)[:, : shape[2], : shape[3]], events
+    return is_quiet.repeat(CELL, axis=1).repeat(CELL, axis=2)[:, :height, :width], events
 
 
 def _pieces(latents: Any) -> Iterator[tuple[int, int, Any]]:
