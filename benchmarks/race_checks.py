@@ -1,6 +1,6 @@
-"""Whether a model of `race` drives as the game does, and shows both players one world.
+"""Whether a model of `race` drives as the game does.
 
-    worldmodel record race unseen --seed 1000 --frames 8192
+    worldmodel record race unseen --level grand-prix --seed 1000 --frames 8192
     python benchmarks/race_checks.py race unseen
 
 Every trial is played in the real game too, and read from its frames by the same code. That column checks the reader.
@@ -15,7 +15,8 @@ import numpy as np
 
 import worldmodel as wm
 from worldmodel.engine.replay import replay
-from worldmodel.recipes.race import State, render, step
+from worldmodel.recipes.race import render
+from worldmodel.recipes.race.grand_prix import GrandPrix, step
 from worldmodel.recipes.race.reader import read
 
 TRIALS, CONTEXT, WORLDS = 64, 20, 8
@@ -28,7 +29,8 @@ class Start:
     """A moment of a recorded race."""
 
     def __init__(self, episode: wm.Episode, frame: int) -> None:
-        self.state = State.from_extras(episode.extras, frame)
+        self.race = GrandPrix.from_extras(episode.extras, frame)
+        self.state = self.race.cars
         self.frames = episode.frames[frame - CONTEXT + 1 : frame + 1].copy()
         self.before, self.after = episode.actions[frame - CONTEXT + 1 : frame], episode.actions[frame:]
         self.colliding = episode.extras["colliding"][frame:, 0] > 0
@@ -43,18 +45,18 @@ Findings = Iterator[tuple[str, np.typing.ArrayLike]]
 
 
 def starts(store: Iterable[wm.Episode], is_wanted: Callable[[Start], object]) -> list[Start]:
-    """At most two from each race."""
+    """At most two from each episode."""
 
     def of(episode: wm.Episode) -> Iterator[Start]:
         moments = (Start(episode, frame) for frame in range(CONTEXT, len(episode.frames) - 76, 5))
-        return itertools.islice(filter(is_wanted, moments), 0, 8, 7)
+        return itertools.islice((each for each in moments if not each.race.wait and is_wanted(each)), 0, 8, 7)
 
     return list(itertools.islice(itertools.chain.from_iterable(map(of, store)), TRIALS))
 
 
 def in_game(some: list[Start], scripts: np.ndarray) -> np.ndarray:
     size = some[0].frames.shape[3], some[0].frames.shape[2]
-    races = (itertools.accumulate(script, step, initial=at.state) for at, script in zip(some, scripts, strict=True))
+    races = (itertools.accumulate(script, step, initial=at.race) for at, script in zip(some, scripts, strict=True))
     return np.array([[render(state, size) for state in race] for race in races])
 
 
@@ -71,7 +73,7 @@ def holding(some: list[Start], frames: int, red: tuple[int, ...], blue: tuple[in
 
 def swing(before: np.ndarray, after: np.ndarray) -> int:
     """The pixels by which the sky's band has moved to the right."""
-    before, after = (view[: len(view) // 4].astype(np.float32) for view in (before, after))
+    before, after = (view[len(view) // 8 : len(view) // 4, :-24].astype(np.float32) for view in (before, after))
     reach = before.shape[1] // 3
     middle = after[:, reach:-reach]
     errors = [np.abs(before[:, at : at + middle.shape[1]] - middle).mean() for at in range(2 * reach + 1)]

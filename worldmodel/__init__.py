@@ -31,6 +31,8 @@ _HOMES = {
     "ParallelEnv": "environments.zoo:ParallelEnv",
     "Preset": "training.preset:Preset",
     "Quests": "quests.quests:Quests",
+    "Pacer": "quests.pacing:Pacer",
+    "Storyteller": "quests.storytelling:Storyteller",
     "Schedule": "core.schedule:Schedule",
     "Screen": "training.preset:Screen",
     "Spec": "core.spec:Spec",

@@ -34,7 +34,9 @@ from .layers.dense import Dense as Dense
 from .presets.create import create as create
 from .presets.load import load as load
 from .presets.train import train as train
+from .quests.pacing import Pacer as Pacer
 from .quests.quests import Quests as Quests
+from .quests.storytelling import Storyteller as Storyteller
 from .training.preset import Preset as Preset
 from .training.preset import Screen as Screen
 from .training.preset_file import find_preset

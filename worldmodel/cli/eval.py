@@ -18,7 +18,7 @@ from worldmodel.engine.mirror import run_on_host_0
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.engine.program import Program
 from worldmodel.evaluation.report import CLIP_FRAMES, Scores, evaluate
-from worldmodel.games.job import migrated, own_rules
+from worldmodel.games.job import for_testing, migrated, own_rules
 from worldmodel.games.recording import EPISODE_FRAMES, record_again
 from worldmodel.layers.resnet import open_resnet
 from worldmodel.progress import say
@@ -91,7 +91,7 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     engine = engine_of(model, program)
     is_bundled = options.model in bundled_names()
     out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
-    rules = given_rules or own_rules(model.trained_on["source"])
+    rules = given_rules or own_rules(for_testing(model.trained_on["source"]))
     with tempfile.TemporaryDirectory(prefix="worldmodel-") as scratch:
         store = _unseen(options, model, max(options.clips, options.rollouts if rules else 0), scratch)
         games = options.rollouts // ROLLOUTS_A_GAME if options.games is None else options.games
@@ -140,7 +140,9 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
             "This model's recordings aren't here, and its game can't be recorded. Give a "
             "store that it never saw with --data, or the run's own if that has moved."
         )
-    return record_again(source, f"{scratch}/episodes", episodes * EPISODE_FRAMES, source["seed"] + UNSEEN_SEED_OFFSET)
+    return record_again(
+        for_testing(source), f"{scratch}/episodes", episodes * EPISODE_FRAMES, source["seed"] + UNSEEN_SEED_OFFSET
+    )
 
 
 def _with_models_controls(store: Episodes, spec: Spec) -> Episodes:

@@ -18,10 +18,12 @@ from worldmodel.engine.speculation import require_guesses
 from worldmodel.heads.predictor import why_not_extrapolated
 from worldmodel.play.access import Access
 from worldmodel.play.lobby import USUAL_ROOMS
+from worldmodel.play.questing import QuestFinder
 from worldmodel.play.server import MAX_CONNECTIONS, listen, serve
 from worldmodel.play.service import Service
 from worldmodel.play.snapshots import Snapshots, identity
 from worldmodel.play.world import Switches
+from worldmodel.quests.storytelling import Storyteller
 
 # What the page's switches turn on, unless a flag says otherwise.
 USUAL_SHARE, USUAL_GUESSES = 1.0, 2
@@ -49,6 +51,8 @@ class Serve(PodPlayback):
     """A folder, or gs://…, where rooms are saved each second, so that a restarted or second server carries on."""
     feedback: str | None = "feedback"
     """The moments that players mark are kept under this folder, by the model's name. None keeps nothing."""
+    storyteller: str | None = None
+    """A chat model's folder or Hugging Face name, to give each quest a line of story. It needs the story extra."""
     token: str | None = None
     """The secret in the players' link. By default WORLDMODEL_TOKEN, or off loopback a new one at each start."""
     public: FlagCreatePairsOff[bool] = False
@@ -79,6 +83,9 @@ def _serve(options: Serve, model: Model, program: Program) -> None:
             if options.encoder:
                 raise UserError(obstacle)
             print(f"The page will take only the model's own words as prompts. {obstacle}", flush=True)
+        if options.storyteller and not QuestFinder.suits(engine):
+            raise UserError("--storyteller is for quests, which need a model that has variables, served on one device.")
+        storyteller = Storyteller(options.storyteller) if options.storyteller else None
         snapshots = None
         if options.snapshots is not None:
             snapshots = Snapshots(options.snapshots, identity(model, program.options.steps))
@@ -86,7 +93,8 @@ def _serve(options: Serve, model: Model, program: Program) -> None:
         feedback = None if options.feedback is None else epath.Path(options.feedback, name)
         batch = min(options.batch or _usual_batch(engine.spec.players), options.rooms)
         print(f"Compiling {options.model} for {jax.default_backend()}, {options.layout or 'one device'} …", flush=True)
-        service = Service.of(engine, guesses, Switches(options.extrapolate > 0, options.speculate > 0), batch=batch)
+        switches = Switches(options.extrapolate > 0, options.speculate > 0)
+        service = Service.of(engine, guesses, switches, batch=batch, storyteller=storyteller)
         serve(service, listener, access, options.rooms, snapshots, feedback)
 
 

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from parallel.sequence import Seq
 from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Action, Actions, Latent, Latents
+from worldmodel.core.poses import POSE_NUMBERS, has_poses, poses_of
 from worldmodel.core.spec import Control, Spec
-from worldmodel.core.tracking import Tracked, Tracker
+from worldmodel.core.tracking import VALUE, Tracked, Tracker
 
 # Of the variables' features. There are many, and at full size they would drown the controls.
 VARIABLE_LEVEL = 0.5
@@ -34,18 +35,22 @@ class Steering(NamedTuple):
 class Channels:
     """How a family's inputs differ from the game's.
 
-    A family is conditioned on one vector for each player: the controls, a prompt's numbers, and then the features of
-    the variables. So any family takes those. It never sees a latent's style, which changes too seldom for a small
-    network to learn.
+    A family is conditioned on one vector for each player: the controls, a prompt's numbers, any pose, and then the
+    features of the variables. So any family takes those. It never sees a latent's style, which changes too seldom for a
+    small network to learn.
     """
 
     prompt: int = 0
     style: int = 0
     tracker: Tracker = dataclasses.field(default_factory=Tracker)
 
+    @property
+    def _counts(self) -> dict[str, int]:
+        pose = POSE_NUMBERS * has_poses(self.tracker)
+        return {"prompt": self.prompt, "pose": pose, "variables": self.tracker.feature_count}
+
     def spec(self, game: Spec) -> Spec:
-        counts = {"prompt": self.prompt, "variables": self.tracker.feature_count}
-        numbers = [Control.stick(f"<{name} {number}>") for name, count in counts.items() for number in range(count)]
+        numbers = [Control.stick(f"<{name} {at}>") for name, count in self._counts.items() for at in range(count)]
         return Spec(game.height, game.width, game.players, game.fps, [*game.control_details, *numbers])
 
     def latent(self, whole: LatentShape) -> LatentShape:
@@ -56,18 +61,16 @@ class Channels:
 
     def conditions(self, actions: Array, prompts: Array | None = None, variables: Tracked | None = None) -> Array:
         """`variables` are of the frames that the actions lead to. Zeros stand for no prompt, and unknown variables."""
-        features = None if variables is None else VARIABLE_LEVEL * self.tracker.features(variables)
-        further = (
-            (None if prompts is None else prompts[..., None, :], self.prompt),
-            (features, self.tracker.feature_count),
-        )
-        numbers = [
-            jnp.broadcast_to(0.0 if each is None else each, (*actions.shape[:-1], n)) for each, n in further if n
-        ]
+        given = {} if prompts is None else {"prompt": prompts[..., None, :]}
+        if variables is not None:
+            given["variables"] = VARIABLE_LEVEL * self.tracker.features(variables)
+            given |= {"pose": poses_of(self.tracker, variables[..., VALUE, :])} if has_poses(self.tracker) else {}
+        lead = actions.shape[:-1]
+        numbers = [jnp.broadcast_to(given.get(name, 0.0), (*lead, n)) for name, n in self._counts.items() if n]
         return jnp.concatenate([actions, *numbers], axis=-1) if numbers else actions
 
     def controls(self, conditions: Array) -> Array:
-        return conditions[..., : conditions.shape[-1] - self.prompt - self.tracker.feature_count]
+        return conditions[..., : conditions.shape[-1] - sum(self._counts.values())]
 
     def style_of(self, latents: Latents) -> Float[Array, "worlds styles"] | None:
         """Of the last of each clip."""
@@ -77,6 +80,11 @@ class Channels:
 def has_variables(spec: Spec) -> bool:
     """Of a family's spec."""
     return "<variables 0>" in spec.controls
+
+
+def pose_places(spec: Spec) -> list[int]:
+    """Among the controls of a family's spec. There are none if the variables don't tell of a pose."""
+    return [at for at, name in enumerate(spec.controls) if name.startswith("<pose ")]
 
 
 def with_style(scene: Array, style: Array | None) -> Array:
@@ -97,7 +105,7 @@ class Sampler:
 
     def steering_of(self, latents: Latents, actions: Actions, variables: Tracked | None) -> Steering:
         """Of the last frame of each recorded clip."""
-        last = None if variables is None else variables[:, -1]
+        last = None if variables is None else self.variable_model.as_held(variables[:, -1])
         return Steering(actions[:, -1], None, self.channels.style_of(latents), last)
 
     def steered(self, before: Steering, action: Action, recent: Any, keys: PRNGKeyArray) -> Steering:

@@ -14,8 +14,10 @@ from worldmodel.core.variables import OLDEST, Variable
 Rows = Float[Any, "... variables"]
 Values = Float[Any, "... players variables"]
 # Of each variable: its value, its last change, and the frames since. So speeds and timers need no names of their own.
-Tracked = Float[Any, "... players 3 variables"]
-VALUE, CHANGE, AGE = range(3)
+# Any further rows belong to the network that moves them.
+Tracked = Float[Any, "... players rows variables"]
+ROWS = 3
+VALUE, CHANGE, AGE = range(ROWS)
 # In a batch or a run's latents, all of them as one array.
 VARIABLES = "variables"
 # In frames: how long a change takes to fade from each of its features.

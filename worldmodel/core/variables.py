@@ -52,6 +52,10 @@ class Seen:
     """Whether it changes by any amount, in place of `steps`."""
     oldest: int = OLDEST
     """The most frames for which it stayed as it was. To a network, a longer wait is one of that length."""
+    plane: tuple[str, ...] = ()
+    """Of an angle that says which way a player goes: two positions. It turns from the first to the second."""
+    ahead: float = 0.0
+    """That way, in radians from the first of them, when the angle is 0."""
 
     @property
     def span(self) -> str:
@@ -110,8 +114,9 @@ class Variable:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        seen = fields.get("seen")
-        seen = seen and Seen(**seen | {name: tuple(map(float, seen[name])) for name in ("steps", "landings")})
+        if seen := fields.get("seen"):
+            moves = {name: tuple(map(float, seen[name])) for name in ("steps", "landings")}
+            seen = Seen(**seen | moves | {"plane": tuple(seen.get("plane", ()))})
         return cls(**{**fields, "seen": seen})
 
 

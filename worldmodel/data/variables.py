@@ -1,7 +1,10 @@
 """What recordings say of a game's variables: their values, and how they change."""
 
+import cmath
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +20,8 @@ MOST_STEPS, MOST_LANDINGS = 64, 8
 FEWEST_ORIGINS = 6
 # A change of more than this many usual ones is a jump.
 FURTHEST_GLIDE = 8
+# An angle is compared with the moves of so many positions, at so many steps. To always go ahead is a fit of 1.
+MOST_POSITIONS, PLANE_STEPS, FEWEST_MOVES, CLEARLY_AHEAD = 16, 2**14, 200, 0.25
 
 
 def values_in(arrays: Mapping[str, np.ndarray], variables: Sequence[Variable], players: int) -> Values:
@@ -53,9 +58,28 @@ def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tup
     found = []
     for variable, oldest, *pair in zip(variables, np.max(ages, axis=0), *columns, strict=True):
         if (seen := _seen(variable, *pair)) is not variable.seen:
-            seen = dataclasses.replace(seen, oldest=max(1, int(oldest)))
+            seen = dataclasses.replace(seen, oldest=max(1, int(oldest)), **_plane(variable, variables, before, after))
         found.append(dataclasses.replace(variable, seen=seen))
     return tuple(found)
+
+
+def _plane(angle: Variable, variables: Sequence[Variable], before: Values, after: Values) -> dict[str, Any]:
+    """The pair of positions that move most nearly as `angle` points, if any does."""
+    if angle.kind != "angle":
+        return {}
+    every = np.s_[:: len(before) // PLANE_STEPS + 1]
+    changes, facing = (after - before)[every], before[every][..., variables.index(angle)] / angle.period
+    positions, best, found = [at for at, each in enumerate(variables) if each.kind == "position"], CLEARLY_AHEAD, {}
+    for first, second in itertools.permutations(positions[:MOST_POSITIONS], 2):
+        moves = changes[..., first] + 1j * changes[..., second]
+        ways, facings = np.exp(1j * np.angle(moves[moves != 0])), np.exp(2j * np.pi * facing[moves != 0])
+        if len(ways) < FEWEST_MOVES:
+            continue
+        # A player who mostly faces one way and goes one way shows nothing of how the two go together.
+        ahead = np.mean(ways / facings)
+        if (fit := abs(ahead - ways.mean() * facings.mean().conjugate())) > best:
+            best, found = fit, {"plane": (variables[first].name, variables[second].name), "ahead": cmath.phase(ahead)}
+    return found
 
 
 def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:

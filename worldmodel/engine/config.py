@@ -58,8 +58,13 @@ class ModelConfig:
     def build(self, seed: int) -> Parts:
         """With random weights."""
         codec, channels = self.codec.build(self.spec, nnx.Rngs(seed)), self.channels
-        dynamics = self.dynamics.build(channels.spec(self.spec), channels.latent(codec.latent), nnx.Rngs(seed + 1))
-        heads = {name: head.build(self.spec, codec.latent, nnx.Rngs(seed + 2)) for name, head in self.heads.items()}
+        scene = channels.latent(codec.latent)
+        dynamics = self.dynamics.build(channels.spec(self.spec), scene, nnx.Rngs(seed + 1))
+        # No variable depends on a style, so these heads' weights outlast the adding of one.
+        heads = {
+            name: head.build(self.spec, scene if head.for_variables else codec.latent, nnx.Rngs(seed + 2))
+            for name, head in self.heads.items()
+        }
         return {"codec": codec, "dynamics": dynamics, **heads}
 
     def abstract(self) -> Parts:

@@ -46,6 +46,7 @@ class Engine(Shared):
         self._weights, self._heads = program.place(model.parts), Heads(model, program.mesh)
         self._last_action: tuple[Any, Any] = None, None
         self.has_rewards, self.has_agent = "scorekeeper" in model.parts, "agent" in model.parts
+        self.usual_reward = model.parts["scorekeeper"].usual if self.has_rewards else 0.0
         self.action_predictor, prompts = model.parts.get("guesser"), model.config.heads.get("prompts")
         given = self.spec, prompts, model.parts.get("prompts"), program.options.encoder
         self.interpreter = Interpreter(*given) if prompts or self.spec.variables else None

@@ -11,7 +11,7 @@ from worldmodel.core.family import Action
 from worldmodel.engine.model import Model
 from worldmodel.engine.packing import Packing, Weights
 from worldmodel.engine.state import Rows, suggesting_keys
-from worldmodel.heads.encoder import Transition
+from worldmodel.heads.observation import Observation
 from worldmodel.heads.reward_model import Rewards
 from worldmodel.kernels.backend import Backend, use_backend
 
@@ -25,20 +25,20 @@ class Heads:
         self._act = jax.jit(mesh.shard_map(self._act_per_device, (WHOLE, BY_DATA, BY_DATA), WHOLE))
 
     def score(self, rows: Rows) -> tuple[Rewards, Bool[Array, " worlds"]]:
-        return self._score(self._weights, rows.recent)
+        return self._score(self._weights, (rows.recent, rows.variables))
 
     def act(self, rows: Rows) -> Action:
-        return self._act(self._weights, rows.recent, rows.keys)
+        return self._act(self._weights, (rows.recent, rows.variables), rows.keys)
 
-    def _score_per_device(self, weights: Weights, recent: Transition) -> Any:
+    def _score_per_device(self, weights: Weights, seen: tuple) -> Any:
         reward_model = self._packing.unpacked(weights)["scorekeeper"]
         with use_backend(self._backend):
-            rewards, odds = reward_model(recent)
+            rewards, odds = reward_model(Observation(*seen))
         return self._whole(rewards * reward_model.scale), self._whole(odds) > 0
 
-    def _act_per_device(self, weights: Weights, recent: Transition, keys: Array) -> Action:
+    def _act_per_device(self, weights: Weights, seen: tuple, keys: Array) -> Action:
         with use_backend(self._backend):
-            return self._whole(self._packing.unpacked(weights)["agent"].act(recent, suggesting_keys(keys)))
+            return self._whole(self._packing.unpacked(weights)["agent"].act(Observation(*seen), suggesting_keys(keys)))
 
     def _whole(self, own: Array) -> Array:
         return self._mesh.data.gather(own, along=0, total=len(own) * self._mesh.data.size)

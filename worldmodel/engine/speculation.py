@@ -72,11 +72,17 @@ class Speculator:
         state = self._engine.reset(*given, variables=known, worlds=self.width, seed=seed)
         return Moment(_with_variables_of(state, same), 0, history)
 
-    def suggestions(self, moments: list[Moment]) -> list[np.ndarray]:
-        """The model's own choice for each player. Worlds that were stepped together take one call."""
-        states = {id(moment.state): moment.state for moment in moments}
-        chosen = {name: np.asarray(self._engine.suggest(state)) for name, state in states.items()}
-        return [chosen[id(moment.state)][moment.world] for moment in moments]
+    def suggestions(self, moments: list[Moment]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The model's own choice for each player, and their last rewards. Worlds stepped together take one call."""
+        engine, states = self._engine, {id(moment.state): moment.state for moment in moments}
+
+        def of(state: State) -> list[tuple[np.ndarray, np.ndarray]]:
+            chosen = np.asarray(engine.suggest(state))
+            rewards = np.asarray(engine.score(state)[0]) if engine.has_rewards else np.zeros(chosen.shape[:2])
+            return list(zip(chosen, rewards, strict=True))
+
+        found = {name: of(state) for name, state in states.items()}
+        return [found[id(moment.state)][moment.world] for moment in moments]
 
     def guesses(self, moment: Moment) -> list[list[Action]]:
         """The first player's likeliest next actions, in batches that take one step each. Any others keep theirs."""

@@ -100,7 +100,7 @@ def over_context(parts: Parts, latents: Latents, actions: Actions, keys: PRNGKey
 
     first = tracker.first(_or_else(tracker, given[:, 0], read))
     if not actions.shape[1]:
-        return first[:, None]
+        return model.as_held(first[:, None])
     by_frame = jax.tree.map(lambda array: array.swapaxes(0, 1), (actions, latents[:, 1:], given[:, 1:]))
     _, later = jax.lax.scan(follow, (first, Transition.of(latents[:, :1], actions[:, :0])), by_frame)
-    return jnp.concatenate([first[:, None], later.swapaxes(0, 1)], axis=1)
+    return model.as_held(jnp.concatenate([first[:, None], later.swapaxes(0, 1)], axis=1))

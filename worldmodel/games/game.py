@@ -49,6 +49,11 @@ class Game:
         return cls.rules
 
     @classmethod
+    def test_level(cls, level: str | None) -> str | None:
+        """Where `eval` scores a model that learnt on `level`, which may be only for practice."""
+        return level
+
+    @classmethod
     @contextlib.contextmanager
     def launch(cls, level: str | None) -> Iterator["Game"]:
         yield cls()

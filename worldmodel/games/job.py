@@ -90,6 +90,12 @@ def migrated(source: Mapping[str, Any]) -> dict[str, Any]:
     return {**source, "game": "montezuma"} if is_renamed else dict(source)
 
 
+def for_testing(source: Mapping[str, Any]) -> dict[str, Any]:
+    """What is to be recorded, to score a model that learnt from `source`."""
+    game = registry.get("game", migrated(source).get("game"))
+    return {**source, "level": game.test_level(source.get("level"))} if game else dict(source)
+
+
 def own_rules(source: Mapping[str, Any]) -> Any:
     """The rules that come with a recording's game, if any do."""
     game = registry.get("game", migrated(source).get("game"))

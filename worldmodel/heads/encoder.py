@@ -63,7 +63,8 @@ def cells_of(latent: LatentShape) -> tuple[int, int]:
 
 
 def as_numbers(latent: LatentShape, latents: Array) -> Array:
-    """Any codec's latents, for a dense layer to read place by place."""
+    """Any codec's latents, for a dense layer to read place by place. Channels that `latent` lacks are left out."""
+    latents = latents[..., : latent.shape[-1]]
     if latent.is_picture:
         bits = latents.astype(jnp.int32) >> jnp.arange((latent.levels - 1).bit_length()) & 1
         return fold(bits.astype(jnp.float32), PICTURE_PATCH)

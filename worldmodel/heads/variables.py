@@ -16,14 +16,16 @@ from worldmodel.core.errors import require_positive, require_shares, require_who
 from worldmodel.core.family import Action
 from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
+from worldmodel.core.poses import has_poses
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 from worldmodel.core.tracking import AGE, CHANGE, VALUE, VARIABLES, Tracked, Tracker, Values
 from worldmodel.data.clips import Clips, Held
 from worldmodel.data.events import variable_events
 from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS
-from worldmodel.heads.census import COUNTS, census, compared
+from worldmodel.heads.census import COUNTS, Traces, census, compared
 from worldmodel.heads.encoder import Transition, TransitionEncoder
+from worldmodel.heads.surroundings import Surroundings
 from worldmodel.layers.conditioning import feature_count, from_rest, own_first
 from worldmodel.layers.dense import Dense
 from worldmodel.layers.straight_through import straight_through
@@ -62,6 +64,8 @@ class VariablesConfig(HeadConfig):
     width: int = 64
     picture_width: int = 16
     """Of what it reads of the latents, unless those are pixels. With 0 it reads none, and learns far sooner."""
+    memory: int = 12
+    """If the latents are pixels, it knows what changed in so many of the last frames, since an event may come late."""
     min_p: float = 0.2
     """A change is left to chance only if it is at least this share as likely as the likeliest. With 1, none is."""
     edited_share: float = 0.1
@@ -70,6 +74,7 @@ class VariablesConfig(HeadConfig):
     def __post_init__(self) -> None:
         require_positive(self, "layers", "width")
         require_whole_number("picture_width", self.picture_width, 0, 2**16)
+        require_whole_number("memory", self.memory, 0, 256)
         require_shares(self, "min_p", "edited_share")
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "VariableModel":
@@ -84,7 +89,7 @@ class VariablesConfig(HeadConfig):
 
         if self.picture_width and context.parts["codec"].latent.is_picture:
             reader = Held(context.latents, ("actions", VARIABLES, "latents"), summarised=_with_census)
-            length, beside, episodes = CLIP_FRAMES, ["latents"], reader.episodes
+            length, beside, episodes = CLIP_FRAMES + self.memory, ["latents"], reader.episodes
         elif self.picture_width:
             reader, length, beside, episodes = context.latents, CLIP_FRAMES_WITH_PICTURE, ["latents"], None
         else:
@@ -151,8 +156,9 @@ class Trunk(nnx.Module):
             stream += mixed(jnp.tanh(gate) * value)
         return self.leave(stream)
 
-    def inputs_in_use(self) -> Array:
-        return jnp.sqrt(jnp.square(self.enter[...]).sum(axis=1) + 1e-8).sum()
+
+def _inputs_in_use(layer: Trunk | Traces) -> Array:
+    return jnp.sqrt(jnp.square(layer.enter[...]).sum(axis=1) + 1e-8).sum()
 
 
 class VariableModel(nnx.Module):
@@ -164,6 +170,10 @@ class VariableModel(nnx.Module):
         self.takes_census = bool(config.picture_width and latent.is_picture)
         if config.picture_width and not self.takes_census:
             self.glance = TransitionEncoder(latent, config.picture_width, rngs)
+        self.traces = Traces(config.memory, rngs) if self.takes_census and config.memory else None
+        own += self.traces.size if self.traces else 0
+        self.surroundings = Surroundings(self.tracker, spec.players, rngs) if has_poses(self.tracker) else None
+        own += self.surroundings.feature_count if self.surroundings else 0
         inputs = spec.players * (own + (2 * COUNTS if self.takes_census else config.picture_width) + 1)
         outputs = int(Moves.of(self.tracker).exists.sum()) + len(self.tracker)
         # Events are rare, and would be learnt by heart through all that a position needs to know.
@@ -174,7 +184,8 @@ class VariableModel(nnx.Module):
         """After `action`."""
         if self.takes_census:
             recent = recent._replace(before=census(recent.before), last=census(recent.last))
-        logits, glides = self._outputs(tracked, action, recent)
+        traces = self.traces and self.traces.after(tracked, recent.before, recent.last)
+        logits, glides = self._outputs(tracked, action, recent, traces)
         chances = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
         totals = jnp.cumsum(chances * (chances >= self.config.min_p), axis=-1)
         # One draw for the whole world, so that what happens together in the recordings happens together here.
@@ -183,19 +194,28 @@ class VariableModel(nnx.Module):
         results = self._results(tracked[..., VALUE, :], glides)
         values = self.tracker.within_range(jnp.take_along_axis(results, chosen, axis=-1)[..., 0])
         # A choice has no gradient for the action, so a search that starts at rest could never leave it.
-        return self.tracker.then(tracked, straight_through(values, jnp.sum(jax.nn.softmax(logits) * results, axis=-1)))
+        values = straight_through(values, jnp.sum(jax.nn.softmax(logits) * results, axis=-1))
+        return self.as_held(self.tracker.then(tracked, values), traces)
+
+    def as_held(self, tracked: Tracked, traces: Array | None = None) -> Tracked:
+        """With all the rows that a world has."""
+        return self.traces.kept_in(tracked, traces) if self.traces else tracked
 
     def _results(self, values: Values, glides: Values) -> Float[Array, "worlds players variables options"]:
         options, furthest = Moves.of(self.tracker), FURTHEST_GLIDE * self.tracker.seen("usual")
         glided = options.glides * jnp.clip(glides, -furthest, furthest)[..., None]
         return options.kept * values[..., None] + options.amounts + glided
 
-    def _outputs(self, tracked: Tracked, action: Action, recent: Transition) -> tuple[Array, Values]:
+    def _outputs(self, tracked: Tracked, action: Action, recent: Transition, traces: Array | None) -> tuple[Array, Values]:
         """The logits of each variable's options, and how far it would glide."""
         tracker, options, (worlds, players) = self.tracker, Moves.of(self.tracker), action.shape[:2]
         phases = (tracker.ages(tracked)[..., None, :] * CLOCKS).reshape(worlds, players, -1)
         parts = [tracker.features(tracked) * tracker.simplicity, jnp.sin(phases) / 2, jnp.cos(phases) / 2]
         parts += [from_rest(self.spec, each) for each in (action, recent.action)]
+        if traces is not None:
+            parts.append(traces)
+        if self.surroundings:
+            parts.append(self.surroundings(tracked))
         if self.config.picture_width:
             parts.append(compared(recent.before, recent.last) if self.takes_census else self.glance(recent))
         own = jnp.concatenate([*parts, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
@@ -220,8 +240,8 @@ class VariableModel(nnx.Module):
         """A change that is none of a variable's options teaches nothing."""
         tracker, options = self.tracker, Moves.of(self.tracker)
         usual, is_gliding = tracker.seen("usual"), tracker.seen("glides") > 0
-        # A clip's first step has no frame before it, and is left out unless it is the only one.
-        moves = np.arange(min(1, actions.shape[1] - 1), actions.shape[1])
+        # A clip's first steps lack the frames before them, and are left out unless there is no other.
+        moves = np.arange(min(self.traces.frames if self.traces else 1, actions.shape[1] - 1), actions.shape[1])
         earlier = np.maximum(moves - 1, 0)
 
         def at(array: Array | None, times: np.ndarray) -> Array:
@@ -237,7 +257,8 @@ class VariableModel(nnx.Module):
         if latents is not None and self.takes_census:
             latents += jax.vmap(functools.partial(_smudges, shape=latents.shape[1:]))(keys)
         recent = Transition(at(latents, earlier), at(latents, moves), at(actions, earlier))
-        logits, glides = self._outputs(given, at(actions, moves), recent)
+        traces = None if latents is None or not self.traces else jax.lax.collapse(self.traces.in_clips(latents, moves), 0, 2)
+        logits, glides = self._outputs(given, at(actions, moves), recent, traces)
 
         change = tracker.between(before, after)
         has_glided = is_gliding & (change != 0) & (jnp.abs(change) <= FURTHEST_GLIDE * usual)
@@ -249,7 +270,8 @@ class VariableModel(nnx.Module):
         error = (glides - tracker.between(given[..., VALUE, :], after)) / usual
         gliding = (has_glided * (jnp.sqrt(error**2 + SMALL_ERROR**2) - SMALL_ERROR)).sum(axis=-1).mean()
         is_hit = jnp.take_along_axis(is_right, logits.argmax(axis=-1, keepdims=True), axis=-1)
-        lasso = sum(SPARSITY[name] * trunk.inputs_in_use() for name, trunk in self.trunks.items())
+        lasso = sum(SPARSITY[name] * _inputs_in_use(trunk) for name, trunk in self.trunks.items())
+        lasso += SPARSITY["events"] * _inputs_in_use(self.traces) if self.traces else 0
         return {
             "loss": choosing + gliding + lasso,
             "choosing": choosing,

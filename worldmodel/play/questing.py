@@ -11,27 +11,31 @@ import numpy as np
 from worldmodel.core.tracking import VALUE
 from worldmodel.engine.engine import Engine
 from worldmodel.engine.speculation import Moment
-from worldmodel.quests.quests import Quests
+from worldmodel.quests.quests import Quests, Wording
 from worldmodel.quests.rollouts import Rollouts
 
 
 class QuestFinder:
     """What all the rooms share."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, storyteller: Wording | None) -> None:
+        self.storyteller = storyteller
         self.engine, self.rollouts, self.thread = engine, Rollouts(engine), concurrent.futures.ThreadPoolExecutor(1)
 
-    @classmethod
-    def of(cls, engine: Engine) -> "QuestFinder | None":
+    @staticmethod
+    def suits(engine: Engine) -> bool:
         # Two threads could launch their programs on several devices in different orders, and each wait for the other.
-        return cls(engine) if engine.spec.variables and engine.program.mesh.layout.devices == 1 else None
+        return bool(engine.spec.variables) and engine.program.mesh.layout.devices == 1
 
 
 class RoomQuests:
     def __init__(self, finder: QuestFinder, seed: int) -> None:
         self._finder, self._spec = finder, finder.engine.spec
         seats = range(self._spec.players)
-        self._seats = [Quests(finder.engine, seat, seed, rollouts=finder.rollouts) for seat in seats]
+        self._seats = [
+            Quests(finder.engine, seat, seed, storyteller=finder.storyteller, rollouts=finder.rollouts)
+            for seat in seats
+        ]
         self._asked: set[int] = set()
         self._searches: dict[int, asyncio.Task[None]] = {}
         self._prizes: list[tuple[Quests, dict[str, int]]] = []

@@ -21,6 +21,8 @@ from worldmodel.play.ahead import Made, NextFrame, compressed, made
 from worldmodel.play.questing import QuestFinder, RoomQuests
 from worldmodel.play.world import Arrays, Frame, Move, Switches
 from worldmodel.prompts.request import Request
+from worldmodel.quests.pacing import Pacer
+from worldmodel.quests.quests import Wording
 
 Result = TypeVar("Result")
 # Of each chip, for one room's past. The usual 64 rooms then take 1 GiB.
@@ -30,11 +32,21 @@ ROOM_PAST_BYTES = 2**24
 class Service:
     is_real = False
 
-    def __init__(self, engine: Engine, guesses: int, at_first: Switches | None, fps: float | None, batch: int) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        guesses: int,
+        at_first: Switches | None,
+        fps: float | None,
+        batch: int,
+        storyteller: Wording | None,
+    ) -> None:
         self.spec, self.fps, self.speculator = engine.spec, fps or engine.spec.fps, Speculator(engine, guesses)
         self.offered = Switches(engine.program.options.extrapolate > 0, guesses > 0, engine.program.plays_itself)
         self.context_frames, self.has_agent = engine.config.dynamics.context_frames, engine.has_agent
-        self.interpreter, self.quest_finder = engine.interpreter, QuestFinder.of(engine)
+        self.interpreter = engine.interpreter
+        self.quest_finder = QuestFinder(engine, storyteller) if QuestFinder.suits(engine) else None
+        self.new_pacer = functools.partial(Pacer, engine) if Pacer.suits(engine) else None
         self.at_first, self.seeds = at_first or self.offered._replace(autopilot=False), itertools.count()
         # One thread runs the engine, in the order asked, so the sockets stay responsive.
         self.worker = concurrent.futures.ThreadPoolExecutor(1)
@@ -54,9 +66,10 @@ class Service:
         at_first: Switches | None = None,
         fps: float | None = None,
         batch: int = 1,
+        storyteller: Wording | None = None,
     ) -> "Service":
         """Compiles all that play can need, for up to `batch` rooms in a step. By default, both shortcuts are on."""
-        service = cls(engine, guesses, at_first, fps, batch)
+        service = cls(engine, guesses, at_first, fps, batch, storyteller)
         speculator, start = service.speculator, service.template
         if guesses:
             speculator.guesses(start)
@@ -107,7 +120,11 @@ class Service:
             return actions
         moments = [world.next.moment for world in worlds]
         chosen = await asyncio.get_running_loop().run_in_executor(self.worker, self.speculator.suggestions, moments)
-        return list(np.where(np.array(seats)[..., None], chosen, actions))
+        paced = [
+            world.pacer.paced(action, rewards, ~seat) if world.pacer else action
+            for world, (action, rewards), seat in zip(worlds, chosen, seats, strict=True)
+        ]
+        return list(np.where(np.array(seats)[..., None], paced, actions))
 
     def close(self) -> None:
         self.worker.shutdown()
@@ -123,6 +140,7 @@ class ModelWorld:
         self.spec, self._frame = service.spec, 0
         self._past = service.empty_past()
         self._quests = service.quest_finder and RoomQuests(service.quest_finder, secrets.randbits(32))
+        self.pacer = service.new_pacer and service.new_pacer()
         # As JPEGs, which have been made in any case.
         self._recent: tuple[tuple[Awaitable[bytes], np.ndarray], ...] = ()
 
@@ -151,6 +169,8 @@ class ModelWorld:
         self.go_to(await self._on_worker(self._speculator.start, next(self._service.seeds), context, self.next.moment))
         self._recent = ()
         self._drop_quests()
+        if self.pacer and not (context and context.is_same_world):
+            self.pacer.restart()
 
     async def prompt(self, request: Request) -> None:
         self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, request))

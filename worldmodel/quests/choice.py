@@ -35,14 +35,28 @@ def stem(name: str) -> str:
     return re.sub(r"_?\d+$", "", name) or name
 
 
-def is_spent(variable: Variable) -> bool:
+def is_rank(spec: Spec, variable: Variable) -> bool:
+    """Whether it is a place among the players, of which the lowest is the best."""
+    seen = variable.measured
+    return (
+        variable.kind == "count"
+        and not variable.shared
+        and (seen.low, seen.high) == (1, spec.players)
+        and 1 in seen.steps
+    )
+
+
+def is_spent(spec: Spec, variable: Variable) -> bool:
     """Whether it is a count that falls in small steps. To lose one is no goal, and a new game may bring it back."""
-    return variable.kind == "count" and min(variable.measured.steps, key=abs, default=0) < 0
+    falls = min(variable.measured.steps, key=abs, default=0) < 0
+    return variable.kind == "count" and falls and not is_rank(spec, variable)
 
 
 def reachable(spec: Spec, courses: Named, skill: float) -> Iterator[Reachable]:
     """`courses` are `[rollouts, time]`. The first is of standing still, which must not be enough."""
-    cost = next((each.name for each in spec.variable_details if is_spent(each) and np.ptp(courses[each.name])), None)
+    # What several players share, such as a clock, is not this one's to spend.
+    own = (each for each in spec.variable_details if spec.players == 1 or not each.shared)
+    cost = next((each.name for each in own if is_spent(spec, each) and np.ptp(courses[each.name])), None)
     lost = losses(courses[cost]) if cost else None
     for goal in _candidates(spec, courses):
         is_met = goal.progress(courses) >= 1
@@ -60,7 +74,7 @@ def reachable(spec: Spec, courses: Named, skill: float) -> Iterator[Reachable]:
 def _candidates(spec: Spec, courses: Named) -> Iterator[Goal]:
     groups = collections.defaultdict[tuple[str, str], list[Variable]](list)
     for each in spec.variable_details:
-        if each.kind != "angle" and not is_spent(each):
+        if each.kind != "angle" and not is_spent(spec, each):
             groups[each.kind, stem(each.name) if each.kind == "flag" else each.name].append(each)
     for (kind, _), members in groups.items():
         names, seen = tuple(each.name for each in members), members[0].measured
@@ -71,7 +85,8 @@ def _candidates(spec: Spec, courses: Named) -> Iterator[Goal]:
             # Adding zero takes the sign off a zero.
             targets = np.round(targets, 1 - math.floor(math.log10(seen.high - seen.low or 1))) + 0.0
         else:
-            targets = np.unique(course[course > start] if kind == "count" else course)
+            is_better = course < start if is_rank(spec, members[0]) else course > start
+            targets = np.unique(course[is_better] if kind == "count" else course)
             targets = targets[:: len(targets) // MOST_TARGETS + 1]
         yield from (Goal(names, start, float(target), 0) for target in targets if target != start)
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,8 @@ from worldmodel.quests.wording import worded
 FIRST_SKILL, WIN, LOSS = 0.2, 0.15, -0.2
 REMEMBERED_FRAMES = 1024
 POINTS = 10
+
+Wording = Callable[[str, int], str]
 
 
 @dataclasses.dataclass
@@ -41,8 +44,16 @@ class Quest:
 class Quests:
     """For one player of a model that has variables, in a state of one world."""
 
-    def __init__(self, engine: Engine, player: int = 0, seed: int = 0, *, rollouts: Rollouts | None = None) -> None:
-        """Those that share `rollouts` compile it once."""
+    def __init__(
+        self,
+        engine: Engine,
+        player: int = 0,
+        seed: int = 0,
+        *,
+        storyteller: Wording | None = None,
+        rollouts: Rollouts | None = None,
+    ) -> None:
+        """`storyteller` gives a text from a quest's own and a seed. Those that share `rollouts` compile once."""
         require_engine(engine)
         if not engine.spec.variables:
             raise UserError("Quests are made of a game's variables, and this model was trained with none.")
@@ -50,6 +61,9 @@ class Quests:
         require_whole_number("seed", seed, 0, 2**32 - 1)
         self._engine, self._player, self._rollouts = engine, player, rollouts or Rollouts(engine)
         self._rng, self._played = np.random.default_rng(seed), collections.deque[np.ndarray](maxlen=REMEMBERED_FRAMES)
+        if storyteller is not None and not callable(storyteller):
+            raise UserError(f"storyteller must be a function, such as wm.Storyteller(NAME), not {storyteller!r:.60}.")
+        self._storyteller = storyteller
         self._values: Named = {}
         self._familiar: set[str] = set()
         self._last: Goal | None = None
@@ -78,7 +92,9 @@ class Quests:
             each.name for each in spec.variable_details if each.is_whole and each.name in (*goal.variables, goal.cost)
         ]
         points, counts = round(POINTS * (1 - math.log2(share))), {name: int(courses[name][0, 0]) for name in names}
-        return Quest(goal, worded(spec, goal), points, goal.start, goal.frames, counts)
+        text = worded(spec, goal)
+        text = self._storyteller(text, int(self._rng.integers(2**31))) if self._storyteller else text
+        return Quest(goal, text, points, goal.start, goal.frames, counts)
 
     def is_stale(self, quest: Quest) -> bool:
         """Whether play has met it, or changed what it rests on, while it was being found."""

@@ -22,7 +22,10 @@ PIECE = 12
 class Rollouts:
     def __init__(self, engine: Engine) -> None:
         self._engine, self.frames = engine, min(MOST_FRAMES, max(2, round(SECONDS * engine.spec.fps)))
-        reads_picture = engine.config.heads["variables"].picture_width or engine.has_rewards
+        heads, spec = engine.config.heads, engine.spec
+        reads_picture = heads["variables"].picture_width or (
+            engine.has_rewards and heads["scorekeeper"].reads_picture(spec)
+        )
         self._worlds = WORLDS_WITH_PICTURE if reads_picture else WORLDS_WITHOUT
         self._played = jax.jit(self._playing)
 

@@ -4,15 +4,15 @@ import dataclasses
 from typing import Self
 
 from worldmodel.core.errors import UserError, require_positive, require_shares, require_whole_number
-from worldmodel.core.family import FamilyConfig
 from worldmodel.core.part import ADDED_LATER
 from worldmodel.layers.rotary import TIME_PERIOD
 from worldmodel.layers.transformer import require_heads_fit
 from worldmodel.models.cached import require_long_clips
+from worldmodel.models.sketch import SketchSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class DiTSettings(FamilyConfig):
+class DiTSettings(SketchSettings):
     """The diffusion transformer, and how it is trained and sampled."""
 
     layers: int = 6
@@ -54,15 +54,11 @@ class DiTSettings(FamilyConfig):
     """Of the loss that asks for edges at their full strength. With 0, the picture softens in play."""
     shortcut: bool = False
     """Whether the network has been distilled, and knows how to sample in one pass."""
-    sketch_width: int = dataclasses.field(default=0, metadata=ADDED_LATER)
-    """Of a network that sketches each frame from the game's variables alone, so that play can't leave the level's
-    plan. It suits a game whose variables say where the player is. With 0, or no variables, there is none."""
-    sketch_layers: int = dataclasses.field(default=4, metadata=ADDED_LATER)
 
     def __post_init__(self) -> None:
         sizes = ("layers", "width", "heads", "kv_heads", "mlp_ratio", "condition_width", "patch")
-        require_positive(self, *sizes, "time_every", "sampling_steps", "sketch_layers")
-        require_whole_number("sketch_width", self.sketch_width, 0, 2**16)
+        require_positive(self, *sizes, "time_every", "sampling_steps")
+        super().__post_init__()
         require_heads_fit(self)
         if not 0 <= self.flow_after < self.layers:
             raise UserError(f"flow_after must be from 0 to {self.layers - 1}, one less than layers.")
@@ -76,10 +72,6 @@ class DiTSettings(FamilyConfig):
     def context_frames(self) -> int:
         # A cached frame needs the latent before it.
         return self.window + 1
-
-    @property
-    def sketch_path(self) -> str:
-        return "network.sketch" * bool(self.sketch_width)
 
     def distilled(self) -> Self:
         return dataclasses.replace(self, shortcut=True, sampling_steps=1)

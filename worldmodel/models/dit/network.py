@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from parallel.axis import Axis
 from parallel.sequence import Seq
 from worldmodel.core.parameters import Table
-from worldmodel.core.sampler import has_variables
 from worldmodel.core.spec import Spec
 from worldmodel.kernels.residual_norm import residual_norm
 from worldmodel.layers.conditioning import Conditioning
@@ -25,7 +24,7 @@ from worldmodel.models.corruption import Corruption
 from worldmodel.models.dit.config import DiTSettings
 from worldmodel.models.dit.distances import root_mean_square
 from worldmodel.models.dit.grid import Flow, Grid, Patches, Whole
-from worldmodel.models.dit.sketch import Sketch, Sketches
+from worldmodel.models.dit.sketch import LatentSketch, Sketches
 
 # The blur that tells a latent's shapes from its fine detail.
 SOFTENING = 0.75
@@ -90,9 +89,9 @@ class Network(nnx.Module):
             self.flow = Dense(width, 2 * cells, rngs, gain=0.01)
             self.embed_moved = Dense(cells * channels, width, rngs)
         self.head = Dense(width, cells * (channels + 3) + 1, rngs, gain=0.01)
-        self.has_sketch = bool(config.sketch_width) and has_variables(spec)
+        self.has_sketch = config.sketches(spec)
         if self.has_sketch:
-            self.sketch = Sketch(config, spec, self.grid, rngs)
+            self.sketch = LatentSketch(config, spec, self.grid, rngs)
             self.embed_sketch = Dense(cells * channels, width, rngs)
 
     def empty_cache(self, worlds: int, seq: Seq) -> Cache:

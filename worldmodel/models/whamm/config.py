@@ -4,11 +4,12 @@ import dataclasses
 
 from worldmodel.core.errors import require_positive, require_shares
 from worldmodel.layers.transformer import Size
+from worldmodel.models.sketch import SketchSettings
 from worldmodel.models.tokens.config import TokenModelConfig
 
 
 @dataclasses.dataclass(frozen=True)
-class WHAMMSettings(TokenModelConfig):
+class WHAMMSettings(TokenModelConfig, SketchSettings):
     """The backbone and the refiner, and how they are trained and sampled."""
 
     refiner_layers: int = 1
@@ -22,7 +23,8 @@ class WHAMMSettings(TokenModelConfig):
     With 0 a clip is one parallel pass."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        TokenModelConfig.__post_init__(self)
+        SketchSettings.__post_init__(self)
         require_positive(self, "condition_width", "sampling_steps")
         if self.refiner_layers:
             require_positive(self, "refiner_layers")

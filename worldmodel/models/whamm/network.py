@@ -19,6 +19,7 @@ from worldmodel.layers.transformer import Transformer, empty_cache
 from worldmodel.models.cached import Pairs
 from worldmodel.models.tokens.reading import Digits, Head, Logits, Reader, places
 from worldmodel.models.whamm.config import WHAMMSettings
+from worldmodel.models.whamm.sketch import TokenSketch
 
 
 class Draft(NamedTuple):
@@ -40,6 +41,11 @@ class Network(nnx.Module):
         self.drafting = Head(width, latent, rngs)
         if config.refiner_layers:
             self.redrawing = Head(width, latent, rngs)
+        self.has_sketch, digits = config.sketches(spec), latent.shape[-1]
+        if self.has_sketch:
+            self.sketch = TokenSketch(config, spec, latent, rngs)
+            self.read_sketch = Dense(digits * (latent.levels + 1), width, rngs)
+            self.trust = Dense(width, digits, rngs, gain=0.1)
 
     def empty_cache(self, worlds: int, seq: Seq) -> Cache:
         return empty_cache(self.backbone.blocks, worlds, (self.config.window + 1) * self.tokens, seq)
@@ -57,12 +63,25 @@ class Network(nnx.Module):
         kept = jnp.broadcast_to(jnp.arange(frames.shape[1]), frames.shape) if cache is None else cache.kept[:, None]
         stream = self.read(previous, seq)
         stream += seq.share(self.position[...], along=0, size=stream[0, 0].size).reshape(stream.shape[2:])
+        own = seq.share(previous, along=2)
+        # It is trained beforehand.
+        prior = (
+            seq.share(jax.lax.stop_gradient(self.sketch.logits(actions[:, :, 1])), along=2) if self.has_sketch else None
+        )
+        if prior is not None:
+            # How likely it finds what is there now tells where the picture must change.
+            staying = jnp.sum(prior * (own[..., None] == jnp.arange(prior.shape[-1])), axis=-1, keepdims=True)
+            stream += self.read_sketch(
+                jnp.concatenate([2 * jnp.exp(prior), staying / 4], -1).reshape(*own.shape[:-1], -1)
+            )
         modulation = self.modulation(self.conditioning(actions, jnp.zeros((*frames.shape, 0))))
         hidden, rings = self.backbone(
             stream, self._surroundings(frames, kept, seq), cache.layers if cache else (), modulation
         )
-        own = seq.share(previous, along=2)
-        return Draft(self.drafting(hidden, own), hidden, own), Cache(rings, kept[:, -1] + 1)
+        logits = self.drafting(hidden, own)
+        if prior is not None:
+            logits += (1 + self.trust(hidden))[..., None] * prior
+        return Draft(logits, hidden, own), Cache(rings, kept[:, -1] + 1)
 
     @jax.named_scope("refiner")
     def refine(self, draft: Draft, kept: Digits, seq: Seq) -> Float[Array, "*frames share digits levels"]:

@@ -69,14 +69,14 @@ def _model(player: int, palette: Palette) -> Model:
 
     colours, bounds, outlines, normals, parts = [], [], [], [], []
     for faces in (shadow, body, cabin, wing, *wheels):
-        middle = np.concatenate([abstract for _, abstract in faces]).mean(axis=0)
+        middle = np.concatenate([outline for _, outline in faces]).mean(axis=0)
         parts.append(Part(range(len(colours), len(colours) + len(faces)), tuple(middle.tolist())))
-        for colour, abstract in faces:
-            normal = np.cross(abstract[1] - abstract[0], abstract[2] - abstract[1])
-            normals.append(-normal if normal @ (abstract[0] - middle) < 0 else normal)
-            bounds.append((len(outlines), len(outlines) + len(abstract)))
+        for colour, outline in faces:
+            normal = np.cross(outline[1] - outline[0], outline[2] - outline[1])
+            normals.append(-normal if normal @ (outline[0] - middle) < 0 else normal)
+            bounds.append((len(outlines), len(outlines) + len(outline)))
             colours.append(colour)
-            outlines += list(abstract)
+            outlines += list(outline)
     distances = np.array([normal @ outlines[first] for normal, (first, _) in zip(normals, bounds, strict=True)])
     return Model(colours, bounds, np.array(outlines).T.copy(), np.array(normals), distances, parts)
 

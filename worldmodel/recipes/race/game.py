@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +11,23 @@ from worldmodel.core.registry import register
 from worldmodel.core.spec import Control, Spec
 from worldmodel.data.captions import CAPTION
 from worldmodel.games.game import Bot, Game, Step
-from worldmodel.recipes.race import bots, grand_prix, physics, track, wording
+from worldmodel.recipes.race import bots, drills, grand_prix, physics, track, wording
 from worldmodel.recipes.race.camera import HEIGHT, WIDTH
 from worldmodel.recipes.race.conditions import EVERY, Conditions, palette_for
 from worldmodel.recipes.race.looks import LOOK, PLAIN
+from worldmodel.recipes.race.palette import DAY, Palette
 from worldmodel.recipes.race.picture import render
+from worldmodel.recipes.race.rules import rules
 
 SPEC = Spec(HEIGHT, WIDTH, players=2, fps=physics.FPS, controls=("throttle", "brake", Control.stick("steer")))
-VARIED, GRAND_PRIX = "varied", "grand-prix"
+LEVELS = ("varied", "grand-prix", "drills", "varied-grand-prix")
 GRAND_PRIX_SPEC = SPEC.with_variables(grand_prix.VARIABLES)
 # For each frame of that level. A model learns to follow a prompt only from the frames in which one arrives.
 CHANGE_CHANCE = 1 / 40
 # Of the changes. Every race opens in the usual conditions, so a model should draw those best.
 USUAL_SHARE = 0.2
+# Of the drills: whole races, and starts alone. The rest begin anywhere.
+WHOLE_SHARE, START_SHARE, DRILL_FRAMES = 0.025, 0.1, 96
 
 
 @register("race")
@@ -33,11 +38,21 @@ class Race(Game):
     spec, has_levels = SPEC, True
 
     @classmethod
+    def rules_of(cls, level: str | None) -> Any:
+        return rules if level == "grand-prix" else None
+
+    @classmethod
+    def test_level(cls, level: str | None) -> str | None:
+        # No model can foresee a change of look.
+        return {"varied": None, "drills": "grand-prix", "varied-grand-prix": "grand-prix"}.get(level or "", level)
+
+    @classmethod
     @contextlib.contextmanager
     def launch(cls, level: str | None) -> Iterator["Race"]:
-        if level not in (None, "race", VARIED, GRAND_PRIX):
-            raise UserError(f"The race has no level called {level!r}. Give {VARIED} or {GRAND_PRIX}, or none.")
-        yield ThreeLaps() if level == GRAND_PRIX else cls(level == VARIED)
+        if level not in (None, "race", *LEVELS):
+            raise UserError(f"The race has no level called {level!r}. Give none, or one of: {', '.join(LEVELS)}.")
+        name = level or ""
+        yield (Drills if name == "drills" else ThreeLaps if "grand-prix" in name else cls)("varied" in name)
 
     def __init__(self, is_varied: bool = False) -> None:
         self.spec, self._is_varied, self._conditions, self._caption = SPEC, is_varied, Conditions(), ""
@@ -50,14 +65,17 @@ class Race(Game):
         if not self._is_varied:
             return {**self._state.extras}
         look = EVERY.index(self._conditions)
-        plain = render(self._state, (self.spec.width, self.spec.height)) if look else self._views
+        plain = self._drawn(DAY) if look else self._views
         return {**self._state.extras, CAPTION: self._caption, LOOK: np.array(look, np.int16), PLAIN: plain}
 
     def restart(self, rng: np.random.Generator) -> np.ndarray:
         # Its own stream, so that a seed gives the same race in any weather.
         self._skies = rng.spawn(1)[0]
+        return self._show(self._start(rng))
+
+    def _start(self, rng: np.random.Generator) -> physics.State:
         self._vary(chance=1)
-        return self._show(bots.random_start(rng))
+        return bots.random_start(rng)
 
     def step(self, action: np.ndarray) -> Step:
         return self._stepped_to(physics.step(self._state, action))
@@ -79,26 +97,29 @@ class Race(Game):
             self._caption = wording.caption(self._conditions, self._skies)
 
     def _show(self, state: physics.State) -> np.ndarray:
-        size = self.spec.width, self.spec.height
-        self._state, self._views = state, render(state, size, palette_for(self._conditions))
+        self._state = state
+        self._views = self._drawn(palette_for(self._conditions))
         return self._views
+
+    def _drawn(self, palette: Palette) -> np.ndarray:
+        return render(self._state, (self.spec.width, self.spec.height), palette)
 
 
 class ThreeLaps(Race):
     """The level `grand-prix`. The cars drive on after the flag."""
 
-    longest_run = 1536
+    longest_run = 1280
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, is_varied: bool = False) -> None:
+        super().__init__(is_varied)
         self.spec = GRAND_PRIX_SPEC
 
     def truth(self) -> dict[str, np.ndarray | str]:
         return super().truth() | self._race.variables
 
-    def restart(self, rng: np.random.Generator) -> np.ndarray:
-        self._race = grand_prix.on_the_grid(rng)
-        return self._show(self._race.cars)
+    def _start(self, rng: np.random.Generator) -> physics.State:
+        self._race, self._conditions, self._caption = grand_prix.on_the_grid(rng), Conditions(), ""
+        return self._race.cars
 
     def step(self, action: np.ndarray) -> Step:
         before, self._race = self._race, grand_prix.step(self._race, action)
@@ -108,6 +129,19 @@ class ThreeLaps(Race):
         drivers = bots.Bots(rng, self._state, can_reverse=True)
         return lambda: drivers(self._state)
 
-    def _show(self, state: physics.State) -> np.ndarray:
-        self._state, self._views = state, render(self._race, (self.spec.width, self.spec.height))
-        return self._views
+    def _drawn(self, palette: Palette) -> np.ndarray:
+        return render(self._race, (self.spec.width, self.spec.height), palette)
+
+
+class Drills(ThreeLaps):
+    """Short runs from any moment of a grand prix. Whole races seldom show a finish, a spin or a head-on crash."""
+
+    def _start(self, rng: np.random.Generator) -> physics.State:
+        kind = rng.random()
+        self.longest_run = ThreeLaps.longest_run if kind < WHOLE_SHARE else DRILL_FRAMES
+        self._race = (grand_prix.on_the_grid if kind < WHOLE_SHARE + START_SHARE else drills.midway)(rng)
+        return self._race.cars
+
+    def bot(self, rng: np.random.Generator) -> Bot:
+        racing = super().bot(rng)
+        return drills.with_novices(racing, rng) if self.longest_run == DRILL_FRAMES else racing

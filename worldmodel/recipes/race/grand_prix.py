@@ -1,7 +1,8 @@
 """The level `grand-prix`: a countdown, three laps, places and a winner, in cars that can reverse."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,13 @@ class GrandPrix(NamedTuple):
     standings: tuple[Standing, Standing] = (Standing(), Standing(place=2))
     wait: int = COUNTDOWN * FPS
     """Frames until the start."""
+
+    @classmethod
+    def from_extras(cls, extras: Mapping[str, Any], frame: int) -> "GrandPrix":
+        """Of a recorded frame, but with the countdown at the start of its second."""
+        sector, laps, place, won = (extras[name][frame].astype(int) for name in ("sector", *Standing._fields[1:]))
+        red, blue = map(Standing, *(each.tolist() for each in (laps * track.SECTORS + sector, laps, place, won > 0)))
+        return cls(State.from_extras(extras, frame), (red, blue), int(extras["countdown"][frame, 0]) * FPS)
 
     @property
     def countdown(self) -> int:

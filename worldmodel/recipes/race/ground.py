@@ -24,12 +24,12 @@ LONGEST_EDGE = 4.0
 
 class Patch(NamedTuple):
     colour: Colour
-    abstract: list[complex]
+    outline: list[complex]
     heights: list[float] | float = 0.0
 
 
 def draw(canvas: camera.Canvas, car: Car, palette: Palette) -> None:
-    points, heights, bounds, colours = _patches(palette)
+    points, heights, bounds, colours = _joined(palette)
     seen = camera.seen_from(car, points)
     # What is past the horizon is laid flat on it.
     heights = heights * np.clip((camera.HORIZON_DEPTH - seen.real) / 20, 0, 1)
@@ -42,14 +42,19 @@ def draw(canvas: camera.Canvas, car: Car, palette: Palette) -> None:
     sky[:] = clean_sky
 
 
+def patches(palette: Palette) -> list[Patch]:
+    """From the lowest."""
+    return [*_land(palette), *_road(palette), *_start_line(palette), *_barriers(palette)]
+
+
 @functools.cache
-def _patches(palette: Palette) -> tuple[np.ndarray, np.ndarray, list[int], list[Colour]]:
-    patches = [*_land(palette), *_road(palette), *_start_line(palette), *_barriers(palette)]
+def _joined(palette: Palette) -> tuple[np.ndarray, np.ndarray, list[int], list[Colour]]:
+    every = patches(palette)
     return (
-        np.concatenate([patch.abstract for patch in patches]),
-        np.concatenate([np.broadcast_to(patch.heights, len(patch.abstract)) for patch in patches]),
-        [0, *itertools.accumulate(len(patch.abstract) for patch in patches)],
-        [patch.colour for patch in patches],
+        np.concatenate([patch.outline for patch in every]),
+        np.concatenate([np.broadcast_to(patch.heights, len(patch.outline)) for patch in every]),
+        [0, *itertools.accumulate(len(patch.outline) for patch in every)],
+        [patch.colour for patch in every],
     )
 
 
@@ -95,8 +100,8 @@ def _barriers(palette: Palette) -> Iterator[Patch]:
     ]
     for shades, start, *faces in pieces:
         for left in faces:
-            abstract = _band(start, PERIOD, left, left)
-            yield Patch(shades.dark, abstract, [0.0] * (len(abstract) // 2) + [BARRIER_HEIGHT] * (len(abstract) // 2))
+            outline = _band(start, PERIOD, left, left)
+            yield Patch(shades.dark, outline, [0.0] * (len(outline) // 2) + [BARRIER_HEIGHT] * (len(outline) // 2))
     for shades, start, inner, outer in pieces:
         yield Patch(shades.light, _band(start, PERIOD, inner, outer), BARRIER_HEIGHT)
 
@@ -109,6 +114,6 @@ def _band(start: float, length: float, left: float, other_left: float) -> list[c
     return _divided(_line(start, length, left) + _line(start, length, other_left)[::-1])
 
 
-def _divided(abstract: list[complex]) -> list[complex]:
-    edges = zip(abstract, abstract[1:] + abstract[:1], strict=True)
+def _divided(outline: list[complex]) -> list[complex]:
+    edges = zip(outline, outline[1:] + outline[:1], strict=True)
     return [point for a, b in edges for point in np.linspace(a, b, 1 + int(abs(b - a) / LONGEST_EDGE), endpoint=False)]

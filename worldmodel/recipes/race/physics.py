@@ -109,15 +109,20 @@ def _driven(car: Car, lead: float, reverse_speed: float) -> Car:
     return Car(point.real, point.imag, heading, speed, car.progress, max(car.colliding - 1, 0), throttle, brake, steer)
 
 
-def _collided(red: Car, blue: Car, reverse_speed: float) -> tuple[Car, Car]:
+def overlap(red: Car, blue: Car) -> float:
+    """In metres. It is below 0 if they are apart."""
     distance, angle = cmath.polar(blue.point - red.point)
-    overlap = _reach(red, angle) + _reach(blue, angle) - distance
-    if overlap <= 0 and not red.colliding:
+    return _reach(red, angle) + _reach(blue, angle) - distance
+
+
+def _collided(red: Car, blue: Car, reverse_speed: float) -> tuple[Car, Car]:
+    depth, angle = overlap(red, blue), cmath.phase(blue.point - red.point)
+    if depth <= 0 and not red.colliding:
         return red, blue
     burst = red.colliding or BURST_FRAMES
     towards = math.cos(red.heading - angle), math.cos(blue.heading - angle)
-    closing = max(red.speed * towards[0] - blue.speed * towards[1], 0.0) if overlap > 0 else 0.0
-    push = cmath.rect(max(overlap, 0.0) / 2 + REBOUND * burst, angle)
+    closing = max(red.speed * towards[0] - blue.speed * towards[1], 0.0) if depth > 0 else 0.0
+    push = cmath.rect(max(depth, 0.0) / 2 + REBOUND * burst, angle)
 
     def thrown(car: Car, side: int, facing: float) -> Car:
         point, speed = car.point + side * push, car.speed + side * facing * closing * 0.6

@@ -2,9 +2,13 @@
 
 import dataclasses
 
+from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.upsampler import UpsamplerConfig
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Imagination, Painting, Schedule
+from worldmodel.heads.agent import AgentConfig
+from worldmodel.heads.reward_model import RewardModelConfig
+from worldmodel.heads.variables import VariablesConfig
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.multiverse.family import MultiverseConfig
 from worldmodel.recipes.race.scene_codec import SceneConfig
@@ -63,6 +67,43 @@ register("race-varied")(
         prompting=Prompting(menu=_RACE_MENU, traits=traits(), fillers=FILLERS),
     )
 )
+_GRAND_PRIX = Preset(
+    screen=_TWO_CARS,
+    game="race",
+    level="drills",
+    frames=143_360,
+    codec=AutoencoderConfig(encoder_widths=(32,), decoder_widths=(64,), decoder_blocks=2),
+    codec_training=Schedule(steps=7000, batch=8, learning_rate=5e-3, weight_decay=0.01, save_every=2000),
+    variables=VariablesConfig(width=128, picture_width=0),
+    variables_training=Schedule(steps=24_000, batch=64, learning_rate=3e-3, save_every=8000),
+    reader_training=Schedule(steps=8000, batch=16, learning_rate=5e-3, save_every=4000),
+    # The variables say all that there is to see, so the sketch does nearly everything.
+    dynamics=DiTConfig(
+        layers=2,
+        width=96,
+        heads=2,
+        kv_heads=1,
+        window=0,
+        flow_after=0,
+        sampling_steps=1,
+        clip_frames=3,
+        context_noise=0.5,
+        worn_share=0.25,
+        pure_noise_share=1.0,
+        sketch_width=192,
+        sketch_layers=3,
+        sketch_depths=40,
+    ),
+    sketch_training=Schedule(18_000, 12, 8e-3, weight_decay=0.02, precision="bfloat16", save_every=4000),
+    dynamics_training=Schedule(steps=1500, batch=8, learning_rate=6e-3, save_every=500),
+    rare_share=0.1,
+    scorekeeper=RewardModelConfig(reads_variables=True),
+    scorekeeper_training=Schedule(steps=3000, batch=64, learning_rate=4e-3, save_every=3000),
+    agent=AgentConfig(reads_variables=True),
+    imitation=Schedule(steps=1000, batch=64, learning_rate=4e-3, save_every=1000),
+    practice=Imagination(steps=1500, batch=64, learning_rate=2e-3, average_decay=0.95, save_every=500),
+)
+register("grand-prix")(_GRAND_PRIX)
 # The published design, in pixels.
 register("multiverse")(
     Preset(

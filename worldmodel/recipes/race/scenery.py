@@ -20,7 +20,7 @@ PANORAMA_WIDTH = 4 * camera.WIDTH
 GONE_DEPTH, WHOLE_DEPTH = 9.0, 17.0
 
 Shape = tuple[Colour, np.ndarray]
-"""An abstract of complex points: right is real, and up is imaginary."""
+"""An outline of complex points: right is real, and up is imaginary."""
 
 
 class Cutout:
