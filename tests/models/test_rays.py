@@ -7,12 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toy
+import turret
 from flax import nnx
 
 import worldmodel as wm
 from worldmodel.core.poses import absolute, has_poses, poses_of, relative, rival_features
+from worldmodel.core.schedule import Imagination, Schedule
 from worldmodel.core.tracking import Tracker
 from worldmodel.data.variables import measured
+from worldmodel.engine.model import Model
+from worldmodel.games.job import Job
+from worldmodel.games.recording import record_job
+from worldmodel.heads.agent import AgentConfig
+from worldmodel.heads.reward_model import RewardModelConfig
 from worldmodel.layers.plan import GAIN, REACH, Plan
 from worldmodel.models.rays import Rays
 
@@ -77,7 +85,7 @@ def test_a_plan_is_read_between_its_cells_and_at_its_edge_beyond_them():
 
 def test_a_rival_changes_only_the_columns_that_look_at_it():
     rays = Rays(players=2, columns=16, depths=32, width=8, rngs=nnx.Rngs(0))
-    rays.spread.set_value(jnp.ones(1))
+    rays.camera.set_value(jnp.zeros((2, 7)).at[0, 5].set(1))
 
     def changed(x, y):
         seen, alone = (rays(jnp.array([[0, 0, 1, 0], [*place, 0, 1]], float)).columns[0] for place in ((x, y), (-1, 0)))
@@ -86,3 +94,28 @@ def test_a_rival_changes_only_the_columns_that_look_at_it():
     assert set(changed(0.8, 0)) <= {6, 7, 8, 9} and changed(0.8, 0.4)[0] > 9 and changed(-0.5, 0) == []
     gradient = jax.grad(lambda poses: rays(poses).columns.sum())(jnp.zeros((2, 4)))
     assert np.isfinite(gradient).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["dit", "whamm"])
+def test_every_stage_trains_on_poses_and_a_split_frame_is_the_same(tmp_path, family, without_pictures):
+    store = record_job(Job("race", 0, "drills", size=(24, 16)), tmp_path / "store", frames=400, processes=1)
+    codec, dynamics = turret.FAMILIES.get(family, (toy.CODEC, toy.DIT))
+    few = Schedule(2, 2)
+    preset = dataclasses.replace(
+        turret.RECIPE,
+        codec=codec,
+        dynamics=dataclasses.replace(dynamics, sketch_width=16, sketch_layers=1, sketch_depths=4),
+        scorekeeper=RewardModelConfig(8, reads_variables=True),
+        scorekeeper_training=few,
+        agent=AgentConfig(8, 4, reads_variables=True),
+        imitation=few,
+        practice=Imagination(2, 2, horizon=2),
+    )
+    run = wm.train(preset, data=store, out=tmp_path / "run", steps=2)
+    whole, split = (wm.load(run, layout) for layout in (None, "seq=2"))
+    assert Model.open(run).dynamics.network.sketch.rays.has_rivals
+    latents = [each.advance(each.reset(), each.suggest(each.reset()))[1] for each in (whole, split)]
+    np.testing.assert_allclose(*latents, atol=1e-3)
+    here, there = (whole.score(whole.set_variables(whole.reset(), speed=speed))[0] for speed in (0, 3))
+    assert np.isfinite(here).all() and (here != there).all()

@@ -77,6 +77,13 @@ def test_wording(goal, text):
     assert worded(SPEC, goal) == text
 
 
+def test_a_better_place_is_a_goal_and_what_all_share_is_no_cost():
+    place, clock = wm.Variable("place", seen=Seen(1, 2, 1, (-1, 1))), Seen(0, 9, 1, (-1,))
+    spec = wm.Spec(8, 8, 2, 10, ["go"], [wm.Variable("clock", shared=True, seen=clock), place])
+    played = {"place": np.array([[2, 2, 2], [2, 2, 1]]), "clock": np.array([[9, 8, 7]] * 2)}
+    assert [(each.goal.target, each.goal.cost) for each in reachable(spec, played, 0.5)] == [(1, None)]
+
+
 def test_a_model_with_no_variables_says_so():
     with pytest.raises(wm.UserError, match="trained with none"):
         wm.Quests(guests.engine())

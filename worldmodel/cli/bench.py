@@ -158,7 +158,7 @@ def _measure(
         played, seconds = bench.script(result["frames"])[:, 0, 0], result["p99_ms"] / 1000
         result["latency"] = measure_latency(bench.engine, (0, options.speculate), played, seconds)
     if other:
-        result["beside"] = {"name": options.beside} | bench.beside(Benchmark(*other, worlds, actions))
+        result["beside"] = {"name": options.beside} | bench.beside(*other)
     if options.peer:
         result["pytorch"] = bench.beside_pytorch()
         rate = max(rate, result["pytorch"]["matmul_flops_per_second"])
@@ -171,8 +171,8 @@ def _measure(
 
 def _for_the_same_game(name: str, spec: Spec) -> Model:
     model = open_model(name)
-    if (model.config.spec.controls, model.config.spec.players) != (spec.controls, spec.players):
-        raise UserError(f"--beside needs the same controls and players. {name} has {model.config.spec}, not {spec}.")
+    if (its := model.config.spec).players != spec.players or not set(its.controls) <= set(spec.controls):
+        raise UserError(f"--beside needs the same players, and no further controls. {name} has {its}, not {spec}.")
     return model
 
 

@@ -126,8 +126,8 @@ class FamilyConfig(PartConfig):
     sampling_steps = cast(Any, 1)
     """The default for `steps`."""
     sketch_path = cast(Any, "")
-    """The attribute that draws a latent from the game's variables, if there are any. It has `loss(latents, actions)`,
-    is trained first, on single frames, and then stays as it is."""
+    """The attribute that draws a latent from the game's variables, if there are any. It is trained first, on single
+    frames, by its `loss(latents, actions, progress)`, and then stays as it is."""
 
     def initial(self, latent: LatentShape, latents: Any, tracker: Tracker) -> dict[str, Any]:
         """Weights that are taken from the recordings, by name. `latents` has `lengths` and `read`, by episode."""

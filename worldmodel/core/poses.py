@@ -41,9 +41,9 @@ def absolute(vectors: Vectors, facing: Vectors) -> Vectors:
     return relative(vectors, facing * np.array([1, -1], np.float32))
 
 
-def rivals_of(poses: Poses) -> Float[Any, "... players rivals 4"]:
-    players = np.arange(poses.shape[-2])
-    return poses[..., (players[:, None] + players[1:]) % len(players), :]
+def rivals_of(each: Float[Any, "... players numbers"]) -> Float[Any, "... players rivals numbers"]:
+    players = np.arange(each.shape[-2])
+    return each[..., (players[:, None] + players[1:]) % len(players), :]
 
 
 def rival_features(poses: Poses) -> Float[Any, "... players features"]:

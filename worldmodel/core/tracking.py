@@ -15,7 +15,7 @@ Rows = Float[Any, "... variables"]
 Values = Float[Any, "... players variables"]
 # Of each variable: its value, its last change, and the frames since. So speeds and timers need no names of their own.
 # Any further rows belong to the network that moves them.
-Tracked = Float[Any, "... players rows variables"]
+Tracked = Float[Any, "... players _rows variables"]
 ROWS = 3
 VALUE, CHANGE, AGE = range(ROWS)
 # In a batch or a run's latents, all of them as one array.

@@ -151,11 +151,13 @@ class Benchmark:
             result[name] = speed(time_frames(next_frame, self.script(_frames_in(SECONDS / 4, seconds_a_frame))))
         return result
 
-    def beside(self, other: "Benchmark") -> dict[str, Any]:
+    def beside(self, model: Model, program: Program) -> dict[str, Any]:
+        """The other may lack some of the controls."""
+        its = [self.engine.spec.controls.index(name) for name in model.config.spec.controls]
+        other = Benchmark(model, program, self._worlds, self._actions[..., its])
         script = self.script(_frames_in(SECONDS, self._seconds_a_frame + other._seconds_a_frame))
-        rows = {
-            name: speed(each) for name, each in time_in_turns({"step": self.step, "other": other.step}, script).items()
-        }
+        steps = {"step": self.step, "other": lambda action: other.step(action[..., its])}
+        rows = {name: speed(each) for name, each in time_in_turns(steps, script).items()}
         return rows | {"speedup": rows["other"]["median_ms"] / rows["step"]["median_ms"]}
 
     def beside_pytorch(self) -> dict[str, Any]:

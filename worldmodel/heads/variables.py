@@ -206,7 +206,9 @@ class VariableModel(nnx.Module):
         glided = options.glides * jnp.clip(glides, -furthest, furthest)[..., None]
         return options.kept * values[..., None] + options.amounts + glided
 
-    def _outputs(self, tracked: Tracked, action: Action, recent: Transition, traces: Array | None) -> tuple[Array, Values]:
+    def _outputs(
+        self, tracked: Tracked, action: Action, recent: Transition, traces: Array | None
+    ) -> tuple[Array, Values]:
         """The logits of each variable's options, and how far it would glide."""
         tracker, options, (worlds, players) = self.tracker, Moves.of(self.tracker), action.shape[:2]
         phases = (tracker.ages(tracked)[..., None, :] * CLOCKS).reshape(worlds, players, -1)
@@ -257,7 +259,9 @@ class VariableModel(nnx.Module):
         if latents is not None and self.takes_census:
             latents += jax.vmap(functools.partial(_smudges, shape=latents.shape[1:]))(keys)
         recent = Transition(at(latents, earlier), at(latents, moves), at(actions, earlier))
-        traces = None if latents is None or not self.traces else jax.lax.collapse(self.traces.in_clips(latents, moves), 0, 2)
+        traces = (
+            None if latents is None or not self.traces else jax.lax.collapse(self.traces.in_clips(latents, moves), 0, 2)
+        )
         logits, glides = self._outputs(given, at(actions, moves), recent, traces)
 
         change = tracker.between(before, after)

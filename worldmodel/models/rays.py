@@ -18,6 +18,9 @@ from worldmodel.layers.plan import REACH, Plan
 
 SIDES, BODY_SIDES, CHANNELS = (12, 48, 192), (6, 24), 8
 TAPS, CELL_WIDTH = 3, 32
+# The camera is found at the whole learning rate, or the network would learn to do without it. It then shakes by more
+# than the details to come, so after this share of training only a part with this share of the rate goes on.
+SEARCHING, FINE_RATE = 0.15, 0.1
 # In the units of a place: the ends of a ray before training, and about half of the longest body.
 NEAR, FAR, BODY = 0.1, 1.5, 0.06
 # How many times each wave goes round: in a turn of the sky, and in a rival's turn.
@@ -48,25 +51,27 @@ class Rays(nnx.Module):
             # A rival is a small plan in its own colours, which moves over the level's.
             self.body = Plan(BODY_SIDES, CHANNELS, rngs)
             self.livery = Table(jax.random.normal(rngs.params(), (players, CHANNELS)), axes=("players", "channels"))
-        # Which side of the picture is the player's left is not known either.
-        self.eye, self.log_ends = (nnx.Param(jnp.zeros(2)) for _ in range(2))
-        self.aim, self.spread, self.sky_spread = (nnx.Param(jnp.zeros(1)) for _ in range(3))
+        # Both parts. Even which side of the picture is the player's left is not known.
+        self.camera = nnx.Param(jnp.zeros((2, 7)))
         self.features = CHANNELS * (1 + self.has_rivals)
         inputs = depths * self.features + 2 * (len(AROUND) + len(TURNED) * self.has_rivals)
         self.enter = Dense(inputs, width, rngs, bias=False)
 
-    def __call__(self, poses: Poses) -> Sights:
+    def __call__(self, poses: Poses, progress: Array | float = 1.0) -> Sights:
         # Before a world's first step its conditions are zeros, which face no way.
         poses = jnp.where(poses.any(axis=-1, keepdims=True), poses, np.array([0, 0, 1, 0], np.float32))
         place, facing = poses[..., None, :2], poses[..., None, 2:]
         across = np.linspace(-1, 1, 2 * self.columns + 1, dtype=np.float32)[1::2]
-        aside = self.aim[...] + across * self.spread[...]
-        rays = absolute(jnp.stack([jnp.ones_like(aside), aside], axis=-1), facing)
-        near, far = np.array([NEAR, FAR], np.float32) * jnp.exp(self.log_ends[...])
+        coarse, fine = self.camera[...]
+        camera = jnp.where(progress < SEARCHING, coarse, jax.lax.stop_gradient(coarse)) + FINE_RATE * fine
+        eye, log_ends, (aim, spread, sky_spread) = jnp.split(camera, [2, 4])
+        facing = absolute(jnp.stack([jnp.cos(aim), jnp.sin(aim)]), facing)
+        rays = absolute(jnp.stack([jnp.ones_like(across), across * spread], axis=-1), facing)
+        near, far = np.array([NEAR, FAR], np.float32) * jnp.exp(log_ends)
         depths = near * (far / near) ** np.linspace(0, 1, self.depths, dtype=np.float32)[:, None]
-        points = (place + absolute(self.eye[...], facing))[..., None, :] + depths * rays[..., None, :]
+        points = (place + absolute(eye, facing))[..., None, :] + depths * rays[..., None, :]
         # A game may slide its sky past at a speed of its own.
-        features = [_waves(_angle(facing) + across * (self.spread[...] + self.sky_spread[...]), AROUND)]
+        features = [_waves(_angle(facing) + across * (spread + sky_spread), AROUND)]
         along, meets = self.plan(points), jnp.zeros((*rays.shape[:-1], 1, 1))
         if self.has_rivals:
             rivals = rivals_of(poses)[..., None, None, :, :]

@@ -23,6 +23,8 @@ from worldmodel.models.rays import Cells, Rays, Sights
 # How the conditions enter a column varies smoothly across the view, as a sum of this many cosines.
 COSINES = 4
 
+Drawn = Float[Array, "worlds frames players rows columns channels"]
+
 
 def cosines(columns: int) -> Float[np.ndarray, "columns cosines"]:
     orders, across = np.arange(COSINES), (np.arange(columns)[:, None] + 0.5) / columns
@@ -75,12 +77,15 @@ class Sketch(nnx.Module):
         self.cells = Cells(self.rays, rows, width, channels, rngs) if self.rays else None
         self.backdrop = Table(jnp.zeros(shape), axes=("players", "rows", "columns", "channels"))
 
-    def sights(self, actions: Actions) -> Sights | None:
-        return self.rays and self.rays(actions[..., np.array(self.pose)])
+    def sights(self, actions: Actions, progress: Array | float = 1.0) -> Sights | None:
+        return self.rays and self.rays(actions[..., np.array(self.pose)], progress)
 
-    def __call__(self, actions: Actions) -> Float[Array, "worlds frames players rows columns channels"]:
+    def __call__(self, actions: Actions) -> Drawn:
+        return self.drawn(actions, self.sights(actions))
+
+    def drawn(self, actions: Actions, sights: Sights | None) -> Drawn:
         (players, rows, columns, _), lead = self.shape, actions.shape[:2]
-        everyone, sights = own_first(from_rest(self.spec, actions)), self.sights(actions)
+        everyone = own_first(from_rest(self.spec, actions))
         if self.rays and self.rays.has_rivals:
             everyone = jnp.concatenate([everyone, rival_features(actions[..., np.array(self.pose)])], axis=-1)
         stream = jnp.matmul(cosines(columns), self.enter(everyone).reshape(*lead, players, COSINES, -1))

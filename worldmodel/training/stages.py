@@ -74,7 +74,7 @@ def _sketch(context: RunContext) -> Task | None:
 
     def loss(sketch: Any, _: None, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
         latents, conditions = family_inputs(channels, batch)
-        return sketch.loss(latents[:, 1:], conditions)
+        return sketch.loss(latents[:, 1:], conditions, batch["progress"])
 
     events = variable_events(context.latents, channels.tracker)
     return Task(loss, _clips(context, 2).favouring(events, EVENT_SHARE))

@@ -41,10 +41,11 @@ class LatentSketch(Sketch):
         before, now = jnp.split(self(last_two), 2, axis=1)
         return Sketches(choose(frame > 0, before, now), now)
 
-    def loss(self, latents: Whole, actions: Actions) -> Metrics:
+    def loss(self, latents: Whole, actions: Actions, progress: Array | float = 1.0) -> Metrics:
         """Each of the `actions` leads to the latent at its own time."""
-        guess, target = (self.grid.split(each, Axis()) for each in (self(actions), latents))
-        meets = sights.meets_rival[..., None, :, None] if (sights := self.sights(actions)) else 0
+        sights = self.sights(actions, progress)
+        guess, target = (self.grid.split(each, Axis()) for each in (self.drawn(actions, sights), latents))
+        meets = sights.meets_rival[..., None, :, None] if sights else 0
         weights = jnp.broadcast_to(1 + RIVAL_WEIGHT * jax.lax.stop_gradient(meets), (*latents.shape[:-1], 1))
         weights = self.grid.split(weights, Axis())[..., 0]
         drawing = jnp.mean(weights * distance(guess, target))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jaxtyping import Array
 
 from worldmodel.core.codec import LatentShape
 from worldmodel.core.family import Actions, Latents
@@ -21,8 +22,8 @@ class TokenSketch(Sketch):
             config, spec, (*latent.shape[:3], 2 * latent.shape[-1] if self.is_rounded else self.levels), rngs
         )
 
-    def logits(self, actions: Actions) -> Logits:
-        drawn = in_order(self(actions))
+    def logits(self, actions: Actions, progress: Array | float = 1.0) -> Logits:
+        drawn = jax.lax.collapse(self.drawn(actions, self.sights(actions, progress)), 2, 5)
         if not self.is_rounded:
             return jax.nn.log_softmax(drawn[..., None, :])
         mean, log_spread = jnp.split(drawn[..., None], 2, axis=-2)
@@ -30,7 +31,7 @@ class TokenSketch(Sketch):
         # Long tails, or a level that it has ruled out could never be drawn.
         return jax.nn.log_softmax(-3 * jnp.log1p(off**2 / 2))
 
-    def loss(self, latents: Latents, actions: Actions) -> Metrics:
+    def loss(self, latents: Latents, actions: Actions, progress: Array | float = 1.0) -> Metrics:
         """Each of the `actions` leads to the latent at its own time."""
         target = in_order(latents)
-        return errors(self.logits(actions), target, jnp.full(target.shape[-2], 1 / target.shape[-2]))
+        return errors(self.logits(actions, progress), target, jnp.full(target.shape[-2], 1 / target.shape[-2]))

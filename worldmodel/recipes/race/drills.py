@@ -49,4 +49,6 @@ def with_novices(racing: Bot, rng: np.random.Generator) -> Bot:
             yield from [(*rng.choice(PEDALS), rng.choice([-1, 0, 0, 1]))] * rng.geometric(1 / hold)
 
     novices = {seat: novice(rng.choice(HOLDS)) for seat in range(2) if rng.random() < NOVICE_SHARE}
-    return lambda: np.array([next(novices[seat]) if seat in novices else own for seat, own in enumerate(racing())])
+    return lambda: np.array(
+        [next(novices[seat]) if seat in novices else own for seat, own in enumerate(racing())], np.float32
+    )

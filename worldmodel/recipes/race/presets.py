@@ -94,7 +94,7 @@ _GRAND_PRIX = Preset(
         sketch_layers=3,
         sketch_depths=40,
     ),
-    sketch_training=Schedule(18_000, 12, 8e-3, weight_decay=0.02, precision="bfloat16", save_every=4000),
+    sketch_training=Schedule(15_000, 12, 8e-3, weight_decay=0.02, precision="bfloat16", save_every=4000),
     dynamics_training=Schedule(steps=1500, batch=8, learning_rate=6e-3, save_every=500),
     rare_share=0.1,
     scorekeeper=RewardModelConfig(reads_variables=True),
