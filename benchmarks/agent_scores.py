@@ -2,7 +2,8 @@
 
     python benchmarks/agent_scores.py race runs/imitator
 
-Each plays red against the game's own bot, in the same 50 unseen races. So does a player who presses keys at random.
+Each plays red against the game's own bot, for ten seconds of the same 50 unseen races.
+So does a player who presses keys at random.
 """
 
 import sys
@@ -11,16 +12,21 @@ from collections.abc import Callable
 import numpy as np
 
 import worldmodel as wm
-from worldmodel.recipes.race.game import Race
+from worldmodel.recipes.race.game import ThreeLaps
+from worldmodel.recipes.race.grand_prix import COUNTDOWN
+from worldmodel.recipes.race.physics import FPS
 
-RACES, FRAMES, SEED = 50, 150, 1000
+RACES, FRAMES, SEED = 50, (COUNTDOWN + 10) * FPS, 1000
 
 # Gives red's actions from the last two frames of each race, and the frame's number.
 Policy = Callable[[np.ndarray, int], np.ndarray]
 
 
 def metres(policy: Policy) -> np.ndarray:
-    games, rngs = [Race() for _ in range(RACES)], [np.random.default_rng([SEED, number]) for number in range(RACES)]
+    games, rngs = (
+        [ThreeLaps() for _ in range(RACES)],
+        [np.random.default_rng([SEED, number]) for number in range(RACES)],
+    )
     frames = np.array([[game.restart(rng)] * 2 for game, rng in zip(games, rngs, strict=True)])
     bots, totals = [game.bot(rng) for game, rng in zip(games, rngs, strict=True)], np.zeros(RACES)
     for time in range(FRAMES):

@@ -1,6 +1,6 @@
 """Whether a model of `race` follows new prompts or rightly declines them, and keeps its world when it has none.
 
-    worldmodel record race unseen --seed 1000 --frames 8192
+    worldmodel record race unseen --level grand-prix --seed 1000 --frames 8192
     python benchmarks/prompt_checks.py race unseen
 
 A view's conditions are those whose palette its pixels are nearest to. The first row checks that reader.
@@ -16,8 +16,9 @@ import numpy as np
 from race_checks import WORLDS, Start, starts
 
 import worldmodel as wm
-from worldmodel.recipes.race import State, render, step
+from worldmodel.recipes.race import render
 from worldmodel.recipes.race.conditions import CHOICES, DISTANT, EVERY, Conditions, palette_for
+from worldmodel.recipes.race.grand_prix import GrandPrix, step
 from worldmodel.recipes.race.palette import Colour
 from worldmodel.recipes.race.physics import FPS
 
@@ -48,7 +49,7 @@ def read(frame: np.ndarray) -> list[Conditions]:
     return [EVERY[each] for each in np.argmin(distances, axis=0)]
 
 
-def shown(state: State, conditions: Conditions) -> np.ndarray:
+def shown(state: GrandPrix, conditions: Conditions) -> np.ndarray:
     return render(state, palette=palette_for(conditions))
 
 
@@ -56,7 +57,7 @@ def last_frames(
     engine: wm.Engine, some: list[Start], before: list[Conditions], prompt: str | None, length: int
 ) -> tuple[np.ndarray, bool]:
     """And whether the prompt was declined."""
-    state = engine.reset(np.stack([shown(at.state, each)[None] for at, each in zip(some, before, strict=True)]))
+    state = engine.reset(np.stack([shown(at.race, each)[None] for at, each in zip(some, before, strict=True)]))
     frames, is_declined = None, False
     try:
         state = engine.prompt(state, prompt)
@@ -84,7 +85,7 @@ if __name__ == "__main__":
     moments = starts(wm.open_episodes(sys.argv[2]), lambda start: True)
     skies = [EVERY[at % len(EVERY)] for at in range(len(moments))]
     print("| In both views | Trials | Right |\n|---|---|---|")
-    later = [list(itertools.accumulate(at.after[: 2 * FPS], step, initial=at.state))[-1] for at in moments]
+    later = [list(itertools.accumulate(at.after[: 2 * FPS], step, initial=at.race))[-1] for at in moments]
     row("the real game is read", [read(shown(*pair)) == [pair[1]] * 2 for pair in zip(later, skies, strict=True)])
     parts = [np.s_[at : at + WORLDS] for at in range(0, len(moments), WORLDS)]
     left = np.concatenate([last_frames(engine, moments[part], skies[part], None, 5 * FPS)[0] for part in parts])

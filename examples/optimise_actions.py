@@ -7,7 +7,7 @@ import optax
 import worldmodel as wm
 
 engine = wm.load("race")
-start, FRAMES = engine.reset(seed=0), 3
+start, FRAMES = engine.set_variables(engine.reset(seed=0), countdown=0), 3
 for _ in range(20):
     start, _ = engine.step(start, engine.spec.action(throttle=1))
 

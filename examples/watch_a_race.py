@@ -7,7 +7,7 @@ import worldmodel as wm
 
 engine = wm.load("race")
 state, pictures, metres = engine.reset(seed=0), [], np.zeros(2)
-for _ in range(round(6 * engine.spec.fps)):
+for _ in range(round(9 * engine.spec.fps)):
     state, frames = engine.step(state, engine.suggest(state))
     metres += np.asarray(engine.score(state)[0])[0]
     pictures.append(Image.fromarray(np.hstack(np.asarray(frames)[0])))

@@ -61,6 +61,13 @@ def test_an_angle_that_has_nothing_to_do_with_the_way_gives_no_pose():
     assert not has_poses(Tracker(measured(walk(0, 1, 0, follows=False)[0], VARIABLES, 1)))
 
 
+def test_an_inherited_plane_gives_way_to_a_mirrored_game_and_goes_with_its_positions():
+    known = measured(walk(0, 1, 0)[0], VARIABLES, 1)
+    assert measured(walk(0, 1, 0)[0], known, 1) == known and known[-1].seen.plane == ("x", "z")
+    assert measured(walk(1, -1, 0)[0], known, 1)[-1].seen.plane == ("z", "x")
+    assert not has_poses(Tracker(measured(walk(0, 1, 0)[0], known[1:], 1)))
+
+
 def random_poses(rng, players):
     angles = rng.uniform(0, math.tau, (5, players))
     return np.float32([*rng.uniform(-0.2, 0.2, (2, 5, players)), np.cos(angles), np.sin(angles)]).transpose(1, 2, 0)

@@ -1,6 +1,9 @@
 import asyncio
 import dataclasses
+import json
 import os
+import pathlib
+import types
 
 import aiohttp
 import echo
@@ -10,6 +13,7 @@ import toy
 from guests import OTHER_ROOM, ROOM, Guest, comes_to, metric, scenario, serving
 
 import worldmodel as wm
+from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.play import lobby, server, snapshots, visitor
 from worldmodel.play.access import Access
@@ -197,6 +201,9 @@ def test_other_weights_or_passes_make_another_model(monkeypatch):
     assert len({identity(model, 1), identity(model, 1), identity(model, 2), identity(retrained, 1)}) == 3
 
 
-@pytest.mark.parametrize(("name", "folder"), [("race", "19d789219c4270bf"), ("doom-wham", "1e9876c2802a090b")])
-def test_a_models_snapshots_are_looked_for_where_the_first_release_put_them(name, folder):
-    assert identity(Model.open(name), 1).startswith(folder)
+def test_a_models_snapshots_are_looked_for_where_the_first_release_put_them():
+    assert identity(Model.open("doom-wham"), 1).startswith("1e9876c2802a090b")
+    # That release's race had a DiT, an agent, rewards and prompts. Its weights are no longer here.
+    config = ModelConfig.from_json(json.loads(pathlib.Path(__file__).with_name("race-0.1.json").read_text()))
+    digest = "3639c3ae9b4e55d94122d872e23d2f495f2b6787d4e2b75dccd00daf25802a68"
+    assert identity(types.SimpleNamespace(config=config, digest=lambda: digest), 1).startswith("19d789219c4270bf")

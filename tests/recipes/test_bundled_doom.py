@@ -56,10 +56,12 @@ def test_its_guesser_is_no_worse_than_repeating_and_catches_changes(tmp_path):
 
 
 @pytest.mark.parametrize("name", TOKEN_MODELS)
-def test_a_token_model_is_its_preset_and_they_share_a_codec(name):
-    model = Model.open(name)
-    assert model.config == find_preset(name).model_config.with_parts(predictor=None, guesser=None)
-    assert jax.tree.all(jax.tree.map(np.array_equal, model.codec, Model.open("doom-whamm").codec))
+def test_a_token_model_is_its_preset(name):
+    config, expected = Model.open(name).config, find_preset(name).model_config
+    unmeasured = dataclasses.replace(
+        config.with_parts(variables=None, reader=None), spec=config.spec.with_variables(())
+    )
+    assert unmeasured == expected.with_parts(predictor=None, guesser=None)
 
 
 def turns(frames):
@@ -105,7 +107,10 @@ def test_firing_flashes_and_the_gun_comes_back(doom, seed):
     assert psnr(frames[-1], frames[1]) > psnr(frames[5], frames[1]) + 2
 
 
-def test_a_shot_barrel_is_still_gone_after_a_full_turn_and_can_be_put_back(doom):
+@pytest.mark.parametrize("name", ["doom", pytest.param("doom-whamm", marks=pytest.mark.slow)])
+def test_a_shot_barrel_is_still_gone_after_a_full_turn_and_can_be_put_back(doom, name):
+    doom = doom if name == "doom" else wm.load(name)
+
     def yellow(state, frames, **keys):
         for _ in range(frames):
             state, view = doom.step(state, doom.spec.action(**keys))

@@ -94,6 +94,8 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     rules = given_rules or own_rules(for_testing(model.trained_on["source"]))
     with tempfile.TemporaryDirectory(prefix="worldmodel-") as scratch:
         store = _unseen(options, model, max(options.clips, options.rollouts if rules else 0), scratch)
+        # Another level of the game has other rules, or none.
+        rules = given_rules or (own_rules(store.source) if "game" in store.source else rules)
         games = options.rollouts // ROLLOUTS_A_GAME if options.games is None else options.games
         checks = resnet, rules, options.rollouts, games
         scores = evaluate(engine, model.codec, store, out, options.clips, options.long_play, *checks, _show)
@@ -121,7 +123,7 @@ def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episode
     store = open_episodes(options.data) if options.data is not None else run and store_of(run)
     store = None if store is None else _with_models_controls(store, model.config.spec)
     seen = None if store is None else _trained_part(store, model)
-    if run and seen:
+    if run and seen and for_testing(source).get("level") == source.get("level"):
         held, has_parent = held_out_of(run, seen)
         frames = sum(length for length in held.reader.lengths if length >= CLIP_FRAMES)
         # With room for one clip alone, new recordings are better.

@@ -4,7 +4,6 @@ import cmath
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -58,18 +57,28 @@ def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tup
     found = []
     for variable, oldest, *pair in zip(variables, np.max(ages, axis=0), *columns, strict=True):
         if (seen := _seen(variable, *pair)) is not variable.seen:
-            seen = dataclasses.replace(seen, oldest=max(1, int(oldest)), **_plane(variable, variables, before, after))
+            seen = dataclasses.replace(seen, oldest=max(1, int(oldest)))
+        plane, ahead = _plane(variable, variables, before, after)
+        # Inherited weights fit the old plane, so it stays unless these recordings lack it or tell of another.
+        if plane != seen.plane and (plane or not set(seen.plane) <= {each.name for each in variables}):
+            seen = dataclasses.replace(seen, plane=plane, ahead=ahead)
         found.append(dataclasses.replace(variable, seen=seen))
     return tuple(found)
 
 
-def _plane(angle: Variable, variables: Sequence[Variable], before: Values, after: Values) -> dict[str, Any]:
-    """The pair of positions that move most nearly as `angle` points, if any does."""
+def _plane(
+    angle: Variable, variables: Sequence[Variable], before: Values, after: Values
+) -> tuple[tuple[str, ...], float]:
+    """The pair of positions that move most nearly as `angle` points, if any does, and the way that 0 points."""
     if angle.kind != "angle":
-        return {}
+        return (), 0.0
     every = np.s_[:: len(before) // PLANE_STEPS + 1]
     changes, facing = (after - before)[every], before[every][..., variables.index(angle)] / angle.period
-    positions, best, found = [at for at, each in enumerate(variables) if each.kind == "position"], CLEARLY_AHEAD, {}
+    positions, best, found = (
+        [at for at, each in enumerate(variables) if each.kind == "position"],
+        CLEARLY_AHEAD,
+        ((), 0.0),
+    )
     for first, second in itertools.permutations(positions[:MOST_POSITIONS], 2):
         moves = changes[..., first] + 1j * changes[..., second]
         ways, facings = np.exp(1j * np.angle(moves[moves != 0])), np.exp(2j * np.pi * facing[moves != 0])
@@ -78,7 +87,7 @@ def _plane(angle: Variable, variables: Sequence[Variable], before: Values, after
         # A player who mostly faces one way and goes one way shows nothing of how the two go together.
         ahead = np.mean(ways / facings)
         if (fit := abs(ahead - ways.mean() * facings.mean().conjugate())) > best:
-            best, found = fit, {"plane": (variables[first].name, variables[second].name), "ahead": cmath.phase(ahead)}
+            best, found = fit, ((variables[first].name, variables[second].name), cmath.phase(ahead))
     return found
 
 

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 from worldmodel.core.errors import UserError
 from worldmodel.core.family import Actions, Latents
 from worldmodel.core.spec import Spec
-from worldmodel.core.tracking import VALUE, Tracked, Tracker, Values
+from worldmodel.core.tracking import ROWS, VALUE, Tracked, Tracker, Values
 from worldmodel.core.variables import Variable
 from worldmodel.engine.actions import as_array
 from worldmodel.engine.config import Parts
@@ -94,13 +94,14 @@ def over_context(parts: Parts, latents: Latents, actions: Actions, keys: PRNGKey
 
     def follow(carry: tuple[Tracked, Transition], frame: Any) -> tuple[Any, Tracked]:
         (tracked, recent), (action, latent, values) = carry, frame
-        guess = jnp.where(is_whole, read, model(tracked, action, recent, keys)[..., VALUE, :])
-        tracked = tracker.then(tracked, _or_else(tracker, values, guess))
+        moved = model(tracked, action, recent, keys)
+        guess = jnp.where(is_whole, read, moved[..., VALUE, :])
+        tracked = moved.at[..., :ROWS, :].set(tracker.then(tracked, _or_else(tracker, values, guess)))
         return (tracked, recent.then(action, latent)), tracked
 
-    first = tracker.first(_or_else(tracker, given[:, 0], read))
+    first = model.as_held(tracker.first(_or_else(tracker, given[:, 0], read)))
     if not actions.shape[1]:
-        return model.as_held(first[:, None])
+        return first[:, None]
     by_frame = jax.tree.map(lambda array: array.swapaxes(0, 1), (actions, latents[:, 1:], given[:, 1:]))
     _, later = jax.lax.scan(follow, (first, Transition.of(latents[:, :1], actions[:, :0])), by_frame)
-    return model.as_held(jnp.concatenate([first[:, None], later.swapaxes(0, 1)], axis=1))
+    return jnp.concatenate([first[:, None], later.swapaxes(0, 1)], axis=1)

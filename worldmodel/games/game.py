@@ -42,6 +42,8 @@ class Game:
     spec: Spec
     longest_run: int = 256
     """The most frames that a bot plays before the game starts again."""
+    begins_midway: bool = False
+    """Whether the last `restart` was for practice. A model's worlds don't begin as such a run does."""
 
     @classmethod
     def rules_of(cls, level: str | None) -> Any:

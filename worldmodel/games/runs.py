@@ -18,6 +18,8 @@ from worldmodel.pictures import resized
 
 # The extra that numbers a run's episodes, from the second on.
 PIECE = "piece"
+# The extra of a run that doesn't begin as the game does.
+MIDWAY = "midway"
 
 
 class Piece(NamedTuple):
@@ -65,6 +67,8 @@ class Run:
             return []
         self._pieces += 1
         extras: dict[str, np.ndarray | str] = {PIECE: str(self._pieces)} if self._pieces > 1 else {}
+        if self._game.begins_midway:
+            extras[MIDWAY] = "yes"
         if self._rewards:
             extras[REWARDS] = np.array(self._rewards, np.float32)
             extras[ENDS] = np.array(self._ends, bool)

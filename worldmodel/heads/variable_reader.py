@@ -24,6 +24,7 @@ from worldmodel.core.tracking import VALUE, VARIABLES, Tracker, Values
 from worldmodel.data.clips import Clips
 from worldmodel.heads.encoder import as_numbers, cells_of
 from worldmodel.layers.conditioning import own_first
+from worldmodel.layers.convolution import fold
 from worldmodel.layers.dense import Dense
 
 # A guess is one of at most this many values, evenly spaced.
@@ -83,6 +84,11 @@ class VariableReader(nnx.Module):
     def __init__(self, config: VariableReaderConfig, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> None:
         self.latent, self.tracker, width = latent, Tracker(spec.variable_details), config.width
         cells, depth = cells_of(latent)
+        # A number for each cell of a large grid would be slow, and no better.
+        self.patch = 2 if len(latent.shape) == 4 and cells >= 2 * KEPT else 1
+        if self.patch > 1:
+            *grid, depth = jax.eval_shape(self._numbers, jax.ShapeDtypeStruct(latent.shape, latent.dtype)).shape[1:]
+            cells = math.prod(grid)
         kept = max(1, KEPT // cells)
         self.enter, self.keep = Dense(depth, CELL_WIDTH, rngs, gain=2.0), Dense(CELL_WIDTH, kept, rngs, gain=2.0)
         self.join = Dense(spec.players * (kept * cells + 1), width, rngs)
@@ -93,9 +99,13 @@ class VariableReader(nnx.Module):
         levels = jnp.asarray(_levels(self.tracker))
         return levels[self._logits(latent).argmax(axis=-1), np.arange(len(self.tracker))]
 
+    def _numbers(self, latents: Array) -> Array:
+        numbers = as_numbers(self.latent, latents)
+        return fold(numbers, self.patch) if self.patch > 1 else numbers
+
     def _logits(self, latent: Latent) -> Float[Array, "worlds players variables levels"]:
         tracker, (worlds, players), levels = self.tracker, latent.shape[:2], _levels(self.tracker)
-        cells = self.keep(jax.nn.silu(self.enter(as_numbers(self.latent, latent)))).reshape(worlds, players, -1)
+        cells = self.keep(jax.nn.silu(self.enter(self._numbers(latent)))).reshape(worlds, players, -1)
         own = jnp.concatenate([cells, jnp.zeros((worlds, players, 1)).at[:, 0].set(1)], axis=-1)
         hidden = jax.nn.silu(self.join(own_first(own)))
         expected = 4 * self.head(hidden + self.narrow(jax.nn.silu(self.widen(hidden))))

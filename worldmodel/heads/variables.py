@@ -25,6 +25,7 @@ from worldmodel.data.events import variable_events
 from worldmodel.data.variables import FURTHEST_GLIDE, MAX_MEASURED_STEPS
 from worldmodel.heads.census import COUNTS, Traces, census, compared
 from worldmodel.heads.encoder import Transition, TransitionEncoder
+from worldmodel.heads.mistakes import with_mistakes
 from worldmodel.heads.surroundings import Surroundings
 from worldmodel.layers.conditioning import feature_count, from_rest, own_first
 from worldmodel.layers.dense import Dense
@@ -64,10 +65,16 @@ class VariablesConfig(HeadConfig):
     width: int = 64
     picture_width: int = 16
     """Of what it reads of the latents, unless those are pixels. With 0 it reads none, and learns far sooner."""
+    reads_plan: bool = False
+    """If the variables give poses, it learns a plan of the level, and is told where the other players are. That suits
+    walls, lines and collisions. It may learn a rare event's places by heart."""
     memory: int = 12
     """If the latents are pixels, it knows what changed in so many of the last frames, since an event may come late."""
     min_p: float = 0.2
     """A change is left to chance only if it is at least this share as likely as the likeliest. With 1, none is."""
+    mistaken_share: float = 0.0
+    """The share of its clips in which a count or a flag is wrong, so that it learns to catch up. It suits those that
+    follow from where the players are, such as laps."""
     edited_share: float = 0.1
     """The share of the world model's clips in which variables are set midway, so that it learns to show that."""
 
@@ -75,7 +82,7 @@ class VariablesConfig(HeadConfig):
         require_positive(self, "layers", "width")
         require_whole_number("picture_width", self.picture_width, 0, 2**16)
         require_whole_number("memory", self.memory, 0, 256)
-        require_shares(self, "min_p", "edited_share")
+        require_shares(self, "min_p", "mistaken_share", "edited_share")
 
     def build(self, spec: Spec, latent: LatentShape, rngs: nnx.Rngs) -> "VariableModel":
         return VariableModel(self, spec, latent, rngs)
@@ -172,7 +179,9 @@ class VariableModel(nnx.Module):
             self.glance = TransitionEncoder(latent, config.picture_width, rngs)
         self.traces = Traces(config.memory, rngs) if self.takes_census and config.memory else None
         own += self.traces.size if self.traces else 0
-        self.surroundings = Surroundings(self.tracker, spec.players, rngs) if has_poses(self.tracker) else None
+        self.surroundings = (
+            Surroundings(self.tracker, spec.players, rngs) if config.reads_plan and has_poses(self.tracker) else None
+        )
         own += self.surroundings.feature_count if self.surroundings else 0
         inputs = spec.players * (own + (2 * COUNTS if self.takes_census else config.picture_width) + 1)
         outputs = int(Moves.of(self.tracker).exists.sum()) + len(self.tracker)
@@ -242,14 +251,18 @@ class VariableModel(nnx.Module):
         """A change that is none of a variable's options teaches nothing."""
         tracker, options = self.tracker, Moves.of(self.tracker)
         usual, is_gliding = tracker.seen("usual"), tracker.seen("glides") > 0
-        # A clip's first steps lack the frames before them, and are left out unless there is no other.
-        moves = np.arange(min(self.traces.frames if self.traces else 1, actions.shape[1] - 1), actions.shape[1])
+        # A clip's first step has no frame before it, and is left out unless it is the only one.
+        moves = np.arange(min(1, actions.shape[1] - 1), actions.shape[1])
+        # Later ones lack some of their traces, unless the clip begins with its episode, as a world would.
+        has_traces = moves >= min(self.traces.frames if self.traces else 0, moves[-1])
+        is_scored = has_traces | ~clips[:, :1, :, CHANGE:].any(axis=(2, 3, 4))
         earlier = np.maximum(moves - 1, 0)
 
         def at(array: Array | None, times: np.ndarray) -> Array:
             return None if array is None else jax.lax.collapse(array[:, times], 0, 2)  # pyright: ignore
 
-        tracked, after = at(clips, moves), at(clips, moves + 1)[..., VALUE, :]
+        mistaken, teaches = with_mistakes(tracker, clips, self.config.mistaken_share, keys)
+        tracked, after = at(mistaken, moves), at(clips, moves + 1)[..., VALUE, :]
         before = tracked[..., VALUE, :]
         noise = jax.vmap(lambda key: jax.random.normal(key, (len(moves), *clips.shape[2:])))(keys)
         noise = jax.lax.collapse(noise, 0, 2) * usual * is_gliding
@@ -270,15 +283,15 @@ class VariableModel(nnx.Module):
         fits = jnp.moveaxis(tracker.between(results, after[None]) == 0, 0, -1)
         is_right = jnp.where(options.glides, has_glided[..., None], fits & ~has_glided[..., None]) & (logits > -1e8)
         likelihood = jax.nn.logsumexp(jnp.where(is_right, jax.nn.log_softmax(logits), -1e9), axis=-1)
-        choosing = -jnp.where(is_right.any(axis=-1), likelihood, 0).sum(axis=-1).mean()
         error = (glides - tracker.between(given[..., VALUE, :], after)) / usual
-        gliding = (has_glided * (jnp.sqrt(error**2 + SMALL_ERROR**2) - SMALL_ERROR)).sum(axis=-1).mean()
-        is_hit = jnp.take_along_axis(is_right, logits.argmax(axis=-1, keepdims=True), axis=-1)
+        is_hit = jnp.take_along_axis(is_right, logits.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+        weights = jax.lax.collapse(is_scored[..., None, None] * teaches[:, None, None], 0, 2) / is_scored.mean()
+
+        def mean(each: Array) -> Array:
+            return (weights * each).sum(axis=-1).mean()
+
+        choosing = mean(-jnp.where(is_right.any(axis=-1), likelihood, 0))
+        gliding = mean(has_glided * (jnp.sqrt(error**2 + SMALL_ERROR**2) - SMALL_ERROR))
         lasso = sum(SPARSITY[name] * _inputs_in_use(trunk) for name, trunk in self.trunks.items())
         lasso += SPARSITY["events"] * _inputs_in_use(self.traces) if self.traces else 0
-        return {
-            "loss": choosing + gliding + lasso,
-            "choosing": choosing,
-            "gliding": gliding,
-            "missed": (~is_hit).sum(-2).mean(),
-        }
+        return {"loss": choosing + gliding + lasso, "choosing": choosing, "gliding": gliding, "missed": mean(~is_hit)}

@@ -42,7 +42,7 @@ def is_rank(spec: Spec, variable: Variable) -> bool:
         variable.kind == "count"
         and not variable.shared
         and (seen.low, seen.high) == (1, spec.players)
-        and 1 in seen.steps
+        and {-1, 1} <= set(seen.steps)
     )
 
 

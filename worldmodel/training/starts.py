@@ -1,6 +1,5 @@
 """The frames that a model begins play from."""
 
-import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,11 +9,9 @@ from worldmodel.core.variables import Variable
 from worldmodel.data.sequences import SequenceReader
 from worldmodel.data.store import Episodes
 from worldmodel.data.variables import values_in
-from worldmodel.games.runs import PIECE
+from worldmodel.games.runs import MIDWAY, PIECE
 
 STARTS, CANDIDATES = 8, 64
-# Of the candidates. Fewer may be alike by chance.
-RECURRING = 5
 # An opening is among so many frames. A cut changes over the first share of the pixels, and play under the second.
 FIRST_FRAMES, CUT_SHARE, CALM_SHARE = 6, 0.5, 0.1
 
@@ -22,16 +19,13 @@ FIRST_FRAMES, CUT_SHARE, CALM_SHARE = 6, 0.5, 0.1
 def starts_of(store: Episodes, variables: Sequence[Variable] = ()) -> tuple[np.ndarray, Values | None]:
     """The openings with the most to look at, and their variables.
 
-    They are those of games, if the store tells them from its other cuts. If some recur, a game really begins so, and
-    the others are taken for practice runs.
+    They are those of games, if the store tells them from its other cuts.
     """
     reader = store.reader
-    games = [episode for episode, notes in enumerate(reader.notes) if PIECE not in notes] or range(len(reader.notes))
-    alike = collections.defaultdict(list)
-    for opening in (_opening(reader, game) for game in games[:: len(games) // CANDIDATES + 1]):
-        alike[opening["frames"].tobytes()].append(opening)
-    recurring = [each for each in alike.values() if len(each) > 1]
-    distinct = [each[-1] for each in (recurring if sum(map(len, recurring)) >= RECURRING else alike.values())]
+    games = [episode for episode, notes in enumerate(reader.notes) if {PIECE, MIDWAY}.isdisjoint(notes)]
+    games = games or range(len(reader.notes))
+    found = (_opening(reader, game) for game in games[:: len(games) // CANDIDATES + 1])
+    distinct = [*{each["frames"].tobytes(): each for each in found}.values()]
     openings = np.concatenate([each["frames"] for each in distinct])
     edges = np.abs(np.diff(openings.astype(np.int16), axis=3)).mean(axis=(1, 2, 3, 4))
     chosen = np.argsort(-edges, kind="stable")[:STARTS]

@@ -30,6 +30,8 @@ class Peer:
             raise UserError(
                 "The PyTorch peer is written for the DiT and its autoencoder, with no prompts. Leave --peer out."
             )
+        if dit.network.has_sketch and dit.network.sketch.rays:
+            raise UserError("The PyTorch peer can't look up a sketch's plan of the level. Leave --peer out.")
         self.sampler = model.config.sampler(jax.device_put(model.parts), Seq())
         self.spec, self.device = dit.spec, "cpu" if program.mesh.platform == "cpu" else "cuda"
         if self.device == "cuda" and not torch.cuda.is_available():

@@ -16,7 +16,7 @@ from worldmodel.layers.resample import catmull_rom
 from worldmodel.layers.rotary import TIME_PERIOD, rotary_angles
 from worldmodel.models.dit.network import SOFTENING
 from worldmodel.models.dit.outputs import SKETCHED_CHANGE
-from worldmodel.models.dit.sketch import COSINES, cosines
+from worldmodel.models.sketch import COSINES, cosines
 
 Rings = list[tuple[Tensor, Tensor]]
 

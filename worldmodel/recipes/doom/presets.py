@@ -48,7 +48,9 @@ _BARRELS = dataclasses.replace(
     variables=VariablesConfig(width=96, picture_width=0),
     variables_training=Schedule(steps=24_000, batch=64, learning_rate=3e-3, save_every=8000),
     reader_training=Schedule(steps=12_000, batch=32, learning_rate=5e-3, save_every=4000),
-    dynamics=DiTConfig(layers=4, width=160, context_noise=0.5, worn_share=0.25, sketch_width=224, sketch_layers=7),
+    dynamics=DiTConfig(
+        layers=4, width=160, context_noise=0.5, worn_share=0.25, sketch_width=224, sketch_layers=7, sketch_depths=0
+    ),
     sketch_training=Schedule(14_000, 64, 8e-3, weight_decay=0.02, precision="bfloat16", save_every=4000),
     dynamics_training=Schedule(steps=4000, batch=8, learning_rate=6e-3, save_every=1000),
     rare_share=0.1,
@@ -65,7 +67,7 @@ register("doom-whamm")(
         codec=_IN_TOKENS.codec,
         codec_training=dataclasses.replace(_IN_TOKENS.codec_training, steps=4000),
         variables=_BARRELS.variables,
-        variables_training=dataclasses.replace(_BARRELS.variables_training, steps=16_000, batch=48),
+        variables_training=_BARRELS.variables_training,
         reader_training=dataclasses.replace(_BARRELS.reader_training, steps=10_000),
         dynamics=WHAMMConfig(sketch_width=192, sketch_layers=4),
         sketch_training=dataclasses.replace(_BARRELS.sketch_training, steps=12_000, batch=32),
@@ -73,4 +75,6 @@ register("doom-whamm")(
         rare_share=0.1,
     )
 )
+# The same backbone, tokens and training, drawn one token at a time and all at once.
 register("doom-wham")(_IN_TOKENS)
+register("doom-whamm-courtyard")(dataclasses.replace(_IN_TOKENS, dynamics=WHAMMConfig()))

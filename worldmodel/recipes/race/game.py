@@ -139,7 +139,8 @@ class Drills(ThreeLaps):
     def _start(self, rng: np.random.Generator) -> physics.State:
         kind = rng.random()
         self.longest_run = ThreeLaps.longest_run if kind < WHOLE_SHARE else DRILL_FRAMES
-        self._race = (grand_prix.on_the_grid if kind < WHOLE_SHARE + START_SHARE else drills.midway)(rng)
+        self.begins_midway = kind >= WHOLE_SHARE + START_SHARE
+        self._race = (drills.midway if self.begins_midway else grand_prix.on_the_grid)(rng)
         return self._race.cars
 
     def bot(self, rng: np.random.Generator) -> Bot:

@@ -58,15 +58,10 @@ _PLAIN_RACE = Preset(
 )
 
 register("race")(_PLAIN_RACE)
-# The bundled two-player model.
-register("race-varied")(
-    dataclasses.replace(
-        _PLAIN_RACE,
-        level="varied",
-        painting=Painting(steps=3000, batch=32, learning_rate=1e-2, weight_decay=0.0, save_every=2500, looks=27),
-        prompting=Prompting(menu=_RACE_MENU, traits=traits(), fillers=FILLERS),
-    )
-)
+_PAINTING = Painting(steps=3000, batch=32, learning_rate=1e-2, weight_decay=0.0, save_every=2500, looks=27)
+_PROMPTING = Prompting(menu=_RACE_MENU, traits=traits(), fillers=FILLERS)
+register("race-varied")(dataclasses.replace(_PLAIN_RACE, level="varied", painting=_PAINTING, prompting=_PROMPTING))
+
 _GRAND_PRIX = Preset(
     screen=_TWO_CARS,
     game="race",
@@ -74,8 +69,8 @@ _GRAND_PRIX = Preset(
     frames=143_360,
     codec=AutoencoderConfig(encoder_widths=(32,), decoder_widths=(64,), decoder_blocks=2),
     codec_training=Schedule(steps=7000, batch=8, learning_rate=5e-3, weight_decay=0.01, save_every=2000),
-    variables=VariablesConfig(width=128, picture_width=0),
-    variables_training=Schedule(steps=24_000, batch=64, learning_rate=3e-3, save_every=8000),
+    variables=VariablesConfig(width=128, picture_width=0, reads_plan=True, min_p=1.0, mistaken_share=0.5),
+    variables_training=Schedule(steps=9000, batch=48, learning_rate=3e-3, weight_decay=0.2, save_every=4000),
     reader_training=Schedule(steps=8000, batch=16, learning_rate=5e-3, save_every=4000),
     # The variables say all that there is to see, so the sketch does nearly everything.
     dynamics=DiTConfig(
@@ -104,6 +99,22 @@ _GRAND_PRIX = Preset(
     practice=Imagination(steps=1500, batch=64, learning_rate=2e-3, average_decay=0.95, save_every=500),
 )
 register("grand-prix")(_GRAND_PRIX)
+# The bundled model. It adds the looks to that run, keeps its world, and learns rewards and an agent anew.
+_UNCHANGED = Schedule(steps=1, batch=8, learning_rate=1e-9)
+register("grand-prix-varied")(
+    dataclasses.replace(
+        _GRAND_PRIX,
+        init="runs/grand-prix",
+        level="varied-grand-prix",
+        frames=25_600,
+        painting=_PAINTING,
+        prompting=_PROMPTING,
+        variables_training=_UNCHANGED,
+        reader_training=_UNCHANGED,
+        sketch_training=_UNCHANGED,
+        dynamics_training=_UNCHANGED,
+    )
+)
 # The published design, in pixels.
 register("multiverse")(
     Preset(

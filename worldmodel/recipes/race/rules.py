@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Float32, UInt8
 
 from worldmodel.core.event import Event
+from worldmodel.pictures import resized
 from worldmodel.recipes.race import boards, physics, track
+from worldmodel.recipes.race.camera import HEIGHT, WIDTH
 from worldmodel.recipes.race.grand_prix import COUNTDOWN, LAPS, GrandPrix, Standing, on_the_grid
 from worldmodel.recipes.race.locating import located
 from worldmodel.recipes.race.physics import FASTEST, FPS, FURTHEST_OUT, Car, State
@@ -68,6 +70,7 @@ def is_one_world(views: np.ndarray, state: State) -> bool:
 
 
 def rules(frames: Frames, actions: Float32[np.ndarray, "time-1 2 controls"]) -> dict[str, np.ndarray | Event]:
+    frames = resized(frames, WIDTH, HEIGHT)
     states = states_in(frames)
     laps, places, countdown, has_won = (shown(frames, name) for name in ("laps", "place", "countdown", "has_won"))
     points = np.array([[car.point for car in each] for each in states])
