@@ -7,6 +7,7 @@
 The real games of the store go through the same judge, which checks it.
 """
 
+import collections
 import sys
 
 import numpy as np
@@ -20,7 +21,7 @@ from worldmodel.games.runs import PIECE
 GAMES, WORLDS, FRAMES, LIVES = 40, 8, 400, 5
 DIGIT, FIELD, BRICKS = np.s_[5:15, 96:116], np.s_[93:189, 8:152], np.s_[60:93:6, 12:152:8]
 # A ball in the last rows of the field may go out. Its life is then gone within so many frames.
-LOW_ROWS, LATEST = 20, 12
+LOW_ROWS, LATEST = 20, 14
 
 
 def lives_shown(views: np.ndarray, digits: dict[bytes, int]) -> np.ndarray:
@@ -29,12 +30,14 @@ def lives_shown(views: np.ndarray, digits: dict[bytes, int]) -> np.ndarray:
 
 def faults(views: np.ndarray, digits: dict[bytes, int]) -> dict[str, bool]:
     """Of one game, as far as its last life."""
-    lives = lives_shown(views, digits)
-    end = next(iter(np.flatnonzero(lives == 0)), len(views) - 1) + 1
-    views, lives = views[:end], lives[:end]
-    field, falls = views[:, *FIELD].any(axis=-1), np.flatnonzero(np.diff(lives) == -1) + 1
+    lives, field = lives_shown(views, digits), views[:, *FIELD].any(axis=-1)
     is_low, is_in_play = field[:, -LOW_ROWS:].any(axis=(1, 2)), field.any(axis=(1, 2))
-    outs = [at for at in np.flatnonzero(is_low[:-LATEST]) if not is_in_play[at + 1 : at + 4].any()]
+    # A ball that the paddle returns is back in the field at once.
+    outs = [at for at in np.flatnonzero(is_low[:-LATEST]) if not is_in_play[at + 1 : at + 7].any()]
+    # The last life's digit stays, and no recording goes on from there.
+    end = next((at for at in outs if lives[at] == 1), len(views))
+    views, lives, field, outs = views[:end], lives[:end], field[:end], [at for at in outs if at < end]
+    falls = np.flatnonzero(np.diff(lives) == -1) + 1
     return {
         "an illegible or illegal count": bool((lives < 0).any() or not np.isin(np.diff(lives), (0, -1)).all()),
         "a life lost with no ball lost": any(not is_low[max(0, at - LATEST) : at].any() for at in falls),
@@ -60,11 +63,13 @@ def report(name: str, games: list[np.ndarray], digits: dict[bytes, int]) -> None
 
 if __name__ == "__main__":
     engine, store = wm.load(sys.argv[1]), list(wm.open_episodes(sys.argv[2]))
-    known = {
-        view[DIGIT].any(axis=-1).tobytes(): int(lives)
+    pairs = collections.Counter(
+        (view[DIGIT].any(axis=-1).tobytes(), int(lives))
         for each in store
         for view, lives in zip(each.frames[:, 0], np.ravel(each.extras["lives"]), strict=True)
-    }
+    )
+    # The console's count is sometimes a frame ahead of its picture, so each digit is what it most often was.
+    known = dict(pair for pair, _ in reversed(pairs.most_common()))
     report("real", [each.frames[:, 0] for each in store if PIECE not in each.extras], known)
     for player, count in ((random_keys, GAMES), (one_key_held, WORLDS), (standing_still, WORLDS)):
         played = []

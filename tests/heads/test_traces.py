@@ -1,4 +1,4 @@
-"""The variables' memory of what the pictures showed."""
+"""The variables' memory of what the pictures showed, and the mistakes that they learn to mend."""
 
 import dataclasses
 
@@ -10,8 +10,9 @@ from flax import nnx
 
 import worldmodel as wm
 from worldmodel.core.schedule import Schedule
-from worldmodel.core.tracking import ROWS
+from worldmodel.core.tracking import ROWS, Tracker
 from worldmodel.heads.census import COUNTS, Traces
+from worldmodel.heads.mistakes import with_mistakes
 
 
 @pytest.mark.parametrize(("frames", "variables"), [(1, 1), (3, 4), (5, 7)])
@@ -51,3 +52,15 @@ def test_a_life_goes_some_frames_after_the_flash_that_cost_it(tmp_path, without_
         state = state.replace(recent=recent)
         lives.append(int(engine.variables(state)["lives"][0, 0]))
     assert lives == real.extras["lives"].tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clip_with_a_mistake_differs_in_one_count_or_flag_and_teaches_that_alone(seed):
+    tracker = Tracker(turret.VARIABLES)
+    clips = np.float32(np.random.default_rng(seed).random((200, 4, 2, ROWS, 4)))
+    mistaken, teaches = map(np.asarray, with_mistakes(tracker, clips, 0.5, jax.random.split(jax.random.key(seed), 200)))
+    differs = (mistaken != clips).any(axis=(1, 3))
+    has_one = differs.any(axis=(1, 2))
+    assert 0.35 < has_one.mean() < 0.65 and teaches[~has_one].all() and (teaches[has_one].sum(axis=1) == 1).all()
+    assert (differs.any(axis=1) == teaches)[has_one].all() and not differs[..., 2:].any()
+    assert (differs[:, 0, 1] == differs[:, 1, 1]).all() and (differs[:, 0, 0] != differs[:, 1, 0]).any()

@@ -112,6 +112,7 @@ def test_every_stage_trains_on_poses_and_a_split_frame_is_the_same(tmp_path, fam
     preset = dataclasses.replace(
         turret.RECIPE,
         codec=codec,
+        variables=dataclasses.replace(turret.HEAD, reads_plan=True, mistaken_share=0.5),
         dynamics=dataclasses.replace(dynamics, sketch_width=16, sketch_layers=1, sketch_depths=4),
         scorekeeper=RewardModelConfig(8, reads_variables=True),
         scorekeeper_training=few,
