@@ -23,7 +23,7 @@ BEHIND, LANE = 8, 3
 
 
 def parked(engine: wm.Engine, rng: np.random.Generator) -> list[bool]:
-    """The model is given one real frame. Only the driver is told the variables."""
+    """It must be where the model's first frame had it. Only the driver is told the variables."""
     alongs, sides, drivers = rng.uniform(0, track.LAP, TRIALS), rng.choice([-LANE, LANE], TRIALS), np.arange(TRIALS) % 2
     pairs = [
         [Car.on_track(along - BEHIND, -side), Car.on_track(along, side, turned=rng.normal(0, 0.3))][:: 1 - 2 * driver]
@@ -33,6 +33,12 @@ def parked(engine: wm.Engine, rng: np.random.Generator) -> list[bool]:
     state = engine.reset(
         np.array([[render(GrandPrix(State(*a), tuple(b), 0))] for a, b in zip(pairs, standings, strict=True)])
     )
+    state, first = engine.step(state, 0)
+    left_at = [located([view])[0] for view in np.asarray(first)[np.arange(TRIALS), 1 - drivers]]
+    misread = [
+        abs(car.point - cars[1 - driver].point) for car, cars, driver in zip(left_at, pairs, drivers, strict=True)
+    ]
+    print(f"From a real frame alone, a car is placed {np.median(misread):.1f} m off, in the median.")
     progress, driven, ends = alongs - BEHIND, np.zeros(TRIALS), {}
     for _ in range(LONGEST_LAP):
         values = {name: np.asarray(each)[np.arange(TRIALS), drivers] for name, each in engine.variables(state).items()}
@@ -50,7 +56,7 @@ def parked(engine: wm.Engine, rng: np.random.Generator) -> list[bool]:
             break
 
     def is_there(trial: int) -> bool:
-        driver, cars = drivers[trial], list(pairs[trial])
+        driver, cars = drivers[trial], [left_at[trial]] * 2
         cars[driver], own_view = (located([ends[trial][each]])[0] for each in (driver, 1 - driver))
         is_seen = read(ends[trial][driver]).cars[1 - driver] is not None
         return is_seen and abs(own_view.point - cars[1 - driver].point) < 1 and is_one_world(ends[trial], State(*cars))

@@ -117,6 +117,10 @@ class ThreeLaps(Race):
     def truth(self) -> dict[str, np.ndarray | str]:
         return super().truth() | self._race.variables
 
+    def _vary(self, chance: float) -> None:
+        # Or a model might take a change of look for the game's opening.
+        super()._vary(chance * (self._race.countdown < grand_prix.COUNTDOWN))
+
     def _start(self, rng: np.random.Generator) -> physics.State:
         self._race, self._conditions, self._caption = grand_prix.on_the_grid(rng), Conditions(), ""
         return self._race.cars
