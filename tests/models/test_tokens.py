@@ -131,7 +131,7 @@ def test_a_preset_adapts_to_a_token_model_or_its_codec():
     )
     tuned = for_finetuning(find_preset("doom"), model.config)
     assert (tuned.dynamics, tuned.distillation.steps, tuned.predictor_training.steps) == (WHAM, 0, 0)
-    other = on_codec(find_preset("doom-whamm"), model.config)
+    other = on_codec(find_preset("doom-whamm-courtyard"), model.config)
     assert (other.codec, other.codec_training.steps, other.dynamics) == (CODEC, 0, WHAMMConfig())
     assert list(inherited(codec_alone(model), ModelConfig(SPEC, CODEC, WHAMM), other)) == ["codec"]
 

@@ -99,12 +99,12 @@ _GRAND_PRIX = Preset(
     practice=Imagination(steps=1500, batch=64, learning_rate=2e-3, average_decay=0.95, save_every=500),
 )
 register("grand-prix")(_GRAND_PRIX)
-# The bundled model. It adds the looks to that run, keeps its world, and learns rewards and an agent anew.
+# The bundled model. It adds the looks to its --init, keeps that world, and learns rewards and an agent anew.
 _UNCHANGED = Schedule(steps=1, batch=8, learning_rate=1e-9)
 register("grand-prix-varied")(
     dataclasses.replace(
         _GRAND_PRIX,
-        init="runs/grand-prix",
+        init="race",
         level="varied-grand-prix",
         frames=25_600,
         painting=_PAINTING,
