@@ -25,9 +25,9 @@ def error(steering: jax.Array, weights: dict, goal: jax.Array) -> jax.Array:
 
 
 goal = video(engine.weights, jnp.full(FRAMES, -0.6))
-steering, optimizer = jnp.zeros(FRAMES), optax.adam(0.08)
+steering, optimizer = jnp.zeros(FRAMES), optax.adam(optax.cosine_decay_schedule(0.12, 40))
 moments = optimizer.init(steering)
-for step in range(21):
+for step in range(41):
     loss, gradient = error(steering, engine.weights, goal)
     changes, moments = optimizer.update(gradient, moments)
     steering = jnp.clip(optax.apply_updates(steering, changes), -1, 1)

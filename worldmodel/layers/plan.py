@@ -29,7 +29,7 @@ class Plan(nnx.Module):
 
     def __call__(self, places: Float[Array, "*points 2"]) -> Float[Array, "*points channels"]:
         shape = self.grids[-1].shape
-        grid = GAIN * sum(jax.image.resize(each[...], shape, "linear") for each in self.grids)
+        grid = GAIN * jnp.asarray(sum(jax.image.resize(each[...], shape, "linear") for each in self.grids))
         # With its three neighbours beside it, a cell is one row to read.
         corners = jnp.concatenate([grid[:-1, :-1], grid[:-1, 1:], grid[1:, :-1], grid[1:, 1:]], axis=-1)
         at = jnp.clip((places / REACH + 1) / 2, 0, 1 - 1e-6) * len(corners)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float32, UInt8
+from numpy.typing import ArrayLike
 
 from worldmodel.core.event import Event
 from worldmodel.pictures import resized
@@ -69,14 +70,14 @@ def is_one_world(views: np.ndarray, state: State) -> bool:
     return all(seen.has_burst or agree(seen.cars[1 - at], due.cars[1 - at]) for at, (seen, due) in enumerate(readings))
 
 
-def rules(frames: Frames, actions: Float32[np.ndarray, "time-1 2 controls"]) -> dict[str, np.ndarray | Event]:
+def rules(frames: Frames, actions: Float32[np.ndarray, "time-1 2 controls"]) -> dict[str, ArrayLike | Event]:
     frames = resized(frames, WIDTH, HEIGHT)
     states = states_in(frames)
     laps, places, countdown, has_won = (shown(frames, name) for name in ("laps", "place", "countdown", "has_won"))
     points = np.array([[car.point for car in each] for each in states])
     progress, lefts = np.vectorize(track.locate)(points)
     moved = np.abs(np.diff(points, axis=0))
-    driven = progress[0] + np.cumsum(track.gap(progress, np.concatenate([progress[:1], progress[:-1]])), axis=0)
+    driven = np.unwrap(progress, period=track.LAP, axis=0)
     crosses = np.diff(driven // track.LAP, axis=0) > 0
     is_first_time = np.diff(np.maximum.accumulate(driven) // track.LAP, axis=0) > 0
     laps_due = is_first_time & (driven[1:] - driven[0] > RUN_UP) & (laps[:-1] < LAPS)
