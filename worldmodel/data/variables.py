@@ -74,11 +74,8 @@ def _plane(
         return (), 0.0
     every = np.s_[:: len(before) // PLANE_STEPS + 1]
     changes, facing = (after - before)[every], before[every][..., variables.index(angle)] / angle.period
-    positions, best, found = (
-        [at for at, each in enumerate(variables) if each.kind == "position"],
-        CLEARLY_AHEAD,
-        ((), 0.0),
-    )
+    positions = [at for at, each in enumerate(variables) if each.kind == "position"]
+    best, found = CLEARLY_AHEAD, ((), 0.0)
     for first, second in itertools.permutations(positions[:MOST_POSITIONS], 2):
         moves = changes[..., first] + 1j * changes[..., second]
         ways, facings = np.exp(1j * np.angle(moves[moves != 0])), np.exp(2j * np.pi * facing[moves != 0])

@@ -16,6 +16,12 @@ from worldmodel.heads.reward_model import Rewards
 from worldmodel.kernels.backend import Backend, use_backend
 
 
+def _observed(rows: Rows) -> Observation:
+    # A model that has either head keeps its last step.
+    assert rows.recent is not None
+    return Observation(rows.recent, rows.variables)
+
+
 class Heads:
     def __init__(self, model: Model, mesh: DeviceMesh) -> None:
         heads = {name: model.parts[name] for name in ("scorekeeper", "agent") if name in model.parts}
@@ -25,20 +31,20 @@ class Heads:
         self._act = jax.jit(mesh.shard_map(self._act_per_device, (WHOLE, BY_DATA, BY_DATA), WHOLE))
 
     def score(self, rows: Rows) -> tuple[Rewards, Bool[Array, " worlds"]]:
-        return self._score(self._weights, (rows.recent, rows.variables))
+        return self._score(self._weights, _observed(rows))
 
     def act(self, rows: Rows) -> Action:
-        return self._act(self._weights, (rows.recent, rows.variables), rows.keys)
+        return self._act(self._weights, _observed(rows), rows.keys)
 
-    def _score_per_device(self, weights: Weights, seen: tuple) -> Any:
+    def _score_per_device(self, weights: Weights, seen: Observation) -> Any:
         reward_model = self._packing.unpacked(weights)["scorekeeper"]
         with use_backend(self._backend):
-            rewards, odds = reward_model(Observation(*seen))
+            rewards, odds = reward_model(seen)
         return self._whole(rewards * reward_model.scale), self._whole(odds) > 0
 
-    def _act_per_device(self, weights: Weights, seen: tuple, keys: Array) -> Action:
+    def _act_per_device(self, weights: Weights, seen: Observation, keys: Array) -> Action:
         with use_backend(self._backend):
-            return self._whole(self._packing.unpacked(weights)["agent"].act(Observation(*seen), suggesting_keys(keys)))
+            return self._whole(self._packing.unpacked(weights)["agent"].act(seen, suggesting_keys(keys)))
 
     def _whole(self, own: Array) -> Array:
         return self._mesh.data.gather(own, along=0, total=len(own) * self._mesh.data.size)
