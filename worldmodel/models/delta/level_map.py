@@ -103,6 +103,8 @@ def _strips(latents: Any, canvas: Canvas) -> Iterator[Strip]:
     (players, height, width), (top, bottom), reach = canvas.shape, canvas.hud, canvas.reach[1]
     scrolls, every = sorted(range(-reach, reach + 1), key=abs), -(-sum(latents.lengths) * players // MOST_FRAMES)
 
+    rng = np.random.default_rng(0)
+
     def views(episode: int, player: int) -> Iterator[np.ndarray]:
         length = min(latents.lengths[episode], MOST_FRAMES)
         for start in range(0, length, READ_FRAMES):
@@ -118,13 +120,17 @@ def _strips(latents: Any, canvas: Canvas) -> Iterator[Strip]:
             continue
         frames = views(episode, player)
         seen = before = next(frames).copy()
-        at = first = 0
+        at = first = waited = 0
         for view in frames:
             share, _, scroll = min((changed(before, view, each), n, each) for n, each in enumerate(scrolls))
             before, at = view, at + scroll
             if share > CUT:
                 yield Strip(seen, first)
-                seen, at, first = view.copy(), 0, 0
+                seen, at, first, waited = view.copy(), 0, 0, 0
+            elif at == 0 and seen.shape[1] == width:
+                # Any frame before the first scroll, or a hero who always begins in one place would be scenery.
+                waited += 1
+                seen = view.copy() if rng.random() * waited < 1 else seen
             elif at < 0:
                 seen, at, first = np.hstack([view[:, :-at], seen]), 0, first - at
             elif at + width > seen.shape[1]:

@@ -11,7 +11,9 @@ from worldmodel.recipes.platformer.physics import State, is_ladder, step
 
 # Keys that go together, and how often they are tried.
 MOVES = {"right": 16, "right jump": 12, "left": 6, "left jump": 4, "jump": 2, "": 4, "up": 1, "down": 2, "right up": 1}
-MOODS = {"careful": 0.55, "careless": 0.2, "random": 0.18, "resting": 0.07}
+MOODS = {"careful": 0.54, "careless": 0.14, "random": 0.27, "resting": 0.05}
+# The moves for which a mood lasts, on average.
+MOOD_MOVES, RANDOM_MOVES = 6, 10
 TRIES, LONGEST_FLIGHT = 4, 20
 # That it takes a ladder, in each frame that it spends at one.
 CLIMB_CHANCE = 0.15
@@ -55,8 +57,12 @@ def _on_foot(now: Callable[[], State], rng: np.random.Generator) -> Iterator[Act
         mood = rng.choice([*MOODS], p=[*MOODS.values()])
         if mood == "resting":
             yield from [SPEC.action()] * rng.geometric(1 / 25)
-        for _ in range(rng.geometric(1 / 6) * (mood != "resting")):
-            if mood == "random":
-                yield from [(rng.random(len(SPEC.controls)) < 0.3).astype(np.float32)] * rng.geometric(1 / 4)
-            else:
+        elif mood == "random":
+            # Each key has a chance of its own, so that every chord is tried, and is now and then held for long.
+            chances = rng.uniform(0.1, 0.6, len(SPEC.controls))
+            for _ in range(rng.geometric(1 / RANDOM_MOVES)):
+                frames = rng.geometric(1 / 16 if rng.random() < 0.05 else 1 / 3)
+                yield from [(rng.random(len(chances)) < chances).astype(np.float32)] * frames
+        else:
+            for _ in range(rng.geometric(1 / MOOD_MOVES)):
                 yield from max((move() for _ in range(TRIES)), key=worth) if mood == "careful" else move()
