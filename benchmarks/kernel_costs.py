@@ -29,6 +29,7 @@ from parallel.slices import Slice
 from worldmodel.kernels import attention, norm_silu, qk_rotary, regroup, residual_block, residual_norm, upsample_conv
 from worldmodel.kernels.blocks import unit_rms
 from worldmodel.kernels.convolution import direct
+from worldmodel.kernels.doubling import doubled as doubled_image
 
 # Marks an operation of the op-by-op form, which is compiled by itself.
 Op = Callable[..., Any]
@@ -39,7 +40,7 @@ def norm_and_silu(op: Op, image: Any, scale: Any, shift: Any) -> Any:
 
 
 def upsample_ops(op: Op, above: Any, strip: Any, below: Any, weights: Any, vectors: Any) -> Any:
-    doubled = op(upsample_conv.doubled, above, strip, below)
+    doubled = op(doubled_image, above, strip, below)
     return norm_and_silu(op, op(direct, doubled, weights, vectors[0]), *vectors[1:])
 
 

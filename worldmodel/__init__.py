@@ -46,6 +46,7 @@ _HOMES = {
     "VectorEnv": "environments.gym:VectorEnv",
     "create": "presets.create:create",
     "load": "presets.load:load",
+    "load_codec": "presets.load_codec:load_codec",
     "open_episodes": "data.store:open_episodes",
     "preset": "training.preset_file:find_preset",
     "register": "core.registry:register",

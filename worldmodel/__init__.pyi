@@ -33,6 +33,7 @@ from .games.game import Step as Step
 from .layers.dense import Dense as Dense
 from .presets.create import create as create
 from .presets.load import load as load
+from .presets.load_codec import load_codec as load_codec
 from .presets.train import train as train
 from .quests.pacing import Pacer as Pacer
 from .quests.quests import Quests as Quests

@@ -230,7 +230,7 @@ def test_minilm_gives_its_published_embedding():
     try:
         encoder = SentenceEncoder(USUAL)
     except wm.UserError as error:
-        if "huggingface_hub" not in type(error.__cause__).__module__:
+        if "huggingface_hub" not in type(error.__cause__.__cause__).__module__:
             raise
         pytest.skip(str(error))
     # As sentence-transformers prints it.

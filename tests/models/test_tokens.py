@@ -25,7 +25,7 @@ from worldmodel.models.tokens.sampling import sample
 from worldmodel.models.wham.buckets import Buckets
 from worldmodel.models.wham.decoding import WHAMConfig
 from worldmodel.models.whamm.refinement import WHAMMConfig, least_certain
-from worldmodel.training.finetuning import codec_alone, for_finetuning, inherited, on_codec
+from worldmodel.training.finetuning import for_finetuning, inherited, on_codec
 from worldmodel.training.preset import Preset
 from worldmodel.training.preset_file import find_preset
 from worldmodel.training.run import train
@@ -131,9 +131,9 @@ def test_a_preset_adapts_to_a_token_model_or_its_codec():
     )
     tuned = for_finetuning(find_preset("doom"), model.config)
     assert (tuned.dynamics, tuned.distillation.steps, tuned.predictor_training.steps) == (WHAM, 0, 0)
-    other = on_codec(find_preset("doom-whamm-courtyard"), model.config)
+    other = on_codec(find_preset("doom-whamm-courtyard"), model.config.codec)
     assert (other.codec, other.codec_training.steps, other.dynamics) == (CODEC, 0, WHAMMConfig())
-    assert list(inherited(codec_alone(model), ModelConfig(SPEC, CODEC, WHAMM), other)) == ["codec"]
+    assert list(inherited(model.with_codec_alone(), ModelConfig(SPEC, CODEC, WHAMM), other)) == ["codec"]
 
 
 def test_an_actions_token_sees_only_the_controls_before_it():

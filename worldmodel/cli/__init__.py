@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "try every kernel on the devices present",
     "plan": "rank layouts for TPUs or GPUs, with none present",
     "bench": "measure the step on the devices present",
+    "convert": "turn DIAMOND's or Multiverse's weights into a model",
     "export": "write the step as a jax.export artefact",
 }
 USAGE = "\n".join(

@@ -17,6 +17,7 @@ from worldmodel.engine.model import Model
 from worldmodel.engine.options import Options
 from worldmodel.engine.placing import place
 from worldmodel.engine.program import Program
+from worldmodel.models.diamond.config import DiamondSettings, Input
 from worldmodel.models.dit.config import DiTSettings
 from worldmodel.presets.create import is_preset
 from worldmodel.presets.load import placed
@@ -29,6 +30,8 @@ SWITCHES = ("--json", "--peer", "--plain", "--no-plain", "--train", "--explain")
 
 # Distillation sets this, so it is no flag. It is marked here because a model must load without tyro.
 DiTSettings.__annotations__["shortcut"] = tyro.conf.Suppress[bool]
+# And `convert` sets this.
+DiamondSettings.__annotations__["inputs"] = tyro.conf.Suppress[tuple[Input, ...]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -87,6 +87,11 @@ class Codec(nnx.Module):
         """What training calls. A codec may give more weight to what is different in the `following` frames."""
         return self.loss(frames, keys, space, extra_loss)
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Asked of one that a run inherits, whose latents keep their scale if it is."""
+        return True
+
     def calibrated(self, frames: Frames) -> Self:
         """The trained codec, with its latents brought to the scale that world models expect."""
         return self
@@ -105,6 +110,8 @@ class CodecConfig(PartConfig):
     needs_training: ClassVar[bool] = True
     base_path: ClassVar[str] = ""
     """If it wraps another codec, the attribute that holds it. The codec's stage trains that one alone."""
+    fixed_path: ClassVar[str] = ""
+    """An attribute that training leaves as it is."""
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Codec:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -17,8 +17,10 @@ from worldmodel.core.family import Family
 from worldmodel.core.parameters import Buffer, filled, named_weights, variables
 from worldmodel.core.tracking import Values
 from worldmodel.engine.config import ModelConfig, Parts
+from worldmodel.engine.model_card import write_card
 from worldmodel.engine.weights_file import digest_of, packed, read_arrays
 from worldmodel.files import make_folder, reachable, read_header, write_header, write_whole
+from worldmodel.hub import Folder, Repository, is_on_hub
 
 FORMAT_VERSION = 1
 HEADER = "model.json"
@@ -35,6 +37,10 @@ class Model:
     """The fingerprint of the training store, so that `eval` can tell which episodes are unseen."""
     start_values: Values | None = None
     """The variables in each of the starts, if the game has any."""
+    built_on: Sequence[Mapping[str, str]] = ()
+    """The `origin` of each model or codec that it took weights from."""
+    origin: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Where it was opened: the source, any revision, and the digest of the weights' file."""
 
     @classmethod
     def untrained(cls, config: ModelConfig, seed: int) -> Self:
@@ -51,42 +57,48 @@ class Model:
     def dynamics(self) -> Family:
         return self.parts["dynamics"]
 
+    def with_codec_alone(self) -> Self:
+        return dataclasses.replace(self, parts={"codec": self.codec})
+
     def digest(self) -> str:
         """Of the weights, exactly."""
         return digest_of(_as_stored(self.parts))
 
-    def save(self, folder: epath.Path) -> None:
+    def save(self, folder: epath.Path, dtype: type = np.float16) -> None:
         """The weights' file is named after its digest and the header is written last, so a reader never gets a mix."""
         tree = _as_stored(self.parts)
         exact = {name for name, variable in variables(tree).items() if isinstance(variable, Buffer)}
         arrays = {
-            name: np.asarray(weight, np.float32 if name in exact else np.float16)
+            name: np.asarray(weight, np.float32 if name in exact else dtype)
             for name, weight in named_weights(tree).items()
         }
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise UserError("The weights are not finite, so training has diverged. Train with a lower learning rate.")
         starts = {"starts": self.starts, "start_values": self.start_values}
-        content, digest = packed(
-            arrays | {name: np.ascontiguousarray(each) for name, each in starts.items() if each is not None}
-        )
+        content, digest = packed(arrays | {name: np.asarray(each) for name, each in starts.items() if each is not None})
         make_folder(folder)
-        write_whole(_weights_file(folder, digest), content)
+        write_whole(folder / _weights_name(digest), content)
         about = {"packages": self.config.packages(), "trained_on": dict(self.trained_on), "sha256": digest}
+        about |= {"built_on": [*map(dict, self.built_on)]} if self.built_on else {}
         write_header(folder / HEADER, FORMAT_VERSION, self.config.to_json() | about)
+        write_card(folder, self.config, self.trained_on.get("frames", 0), self.built_on)
         for file in folder.glob("weights-*"):
-            if file != _weights_file(folder, digest):
+            if file.name != _weights_name(digest):
                 file.unlink()
 
     @classmethod
     def open(cls, name: str | os.PathLike[str]) -> Self:
-        """`name` is a bundled model, a run folder or a model folder."""
-        folder = _find(name)
-        with read_header(folder / HEADER, FORMAT_VERSION, WAY_OUT) as header:
+        """`name` is a bundled model, a run folder, a model folder or `hf://OWNER/NAME`."""
+        folder = Repository(str(name)) if is_on_hub(name) else Folder(_find(name))
+        way_out = "Delete it from the cache, and it is downloaded again." if is_on_hub(name) else WAY_OUT
+        with read_header(folder.file(HEADER), FORMAT_VERSION, way_out) as header:
             config, digest = ModelConfig.from_json(header), header["sha256"]
-            arrays = read_arrays(_weights_file(folder, digest), digest, WAY_OUT)
+            file = folder.file(_weights_name(digest)) if is_on_hub(name) else folder.path / _weights_name(digest)
+            arrays = read_arrays(file, digest, way_out)
             starts, values, abstract = arrays.pop("starts"), arrays.pop("start_values", None), config.abstract()
-            weights = jax.tree.leaves(filled(_as_stored(abstract), arrays))
-            return cls(config, jax.tree.structure(abstract).unflatten(weights), starts, header["trained_on"], values)
+            parts = jax.tree.structure(abstract).unflatten(jax.tree.leaves(filled(_as_stored(abstract), arrays)))
+            built_on = [{str(key): str(each[key]) for key in ("source", *each)} for each in header.get("built_on", ())]
+            return cls(config, parts, starts, header["trained_on"], values, built_on, folder.origin(digest))
 
 
 def _as_stored(parts: Parts) -> Parts:
@@ -98,8 +110,8 @@ def bundled_names() -> list[str]:
     return sorted(header.parent.name for header in BUNDLED.glob(f"*/{HEADER}"))
 
 
-def _weights_file(folder: epath.Path, digest: str) -> epath.Path:
-    return folder / f"weights-{int(digest[:8], 16):08x}.safetensors"
+def _weights_name(digest: str) -> str:
+    return f"weights-{int(digest[:8], 16):08x}.safetensors"
 
 
 def model_in(path: epath.Path) -> epath.Path | None:
@@ -119,6 +131,6 @@ def _find(name: str | os.PathLike[str]) -> epath.Path:
     if folder := BUNDLED / name if name in bundled_names() else own:
         return folder
     raise UserError(
-        f"There is no model at {name}. Give a bundled name ({', '.join(bundled_names())}), or the folder of a run "
-        "that has saved its first dynamics checkpoint."
+        f"There is no model at {name}. Give a bundled name ({', '.join(bundled_names())}), the folder of a run "
+        "that has saved its first dynamics checkpoint, or hf://OWNER/NAME."
     )

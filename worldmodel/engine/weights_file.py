@@ -13,7 +13,8 @@ from worldmodel.core.parameters import named_weights
 
 def packed(arrays: dict[str, np.ndarray]) -> tuple[bytes, str]:
     """The file's content, and its digest."""
-    content = safetensors.numpy.save(arrays)
+    # safetensors takes an array's bytes as they lie, and would scramble a transposed one.
+    content = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in arrays.items()})
     return content, hashlib.sha256(content).hexdigest()
 
 

@@ -12,4 +12,5 @@ from worldmodel.kernels import (  # noqa: F401
     residual_block,
     residual_norm,
     upsample_conv,
+    upsample_moments,
 )

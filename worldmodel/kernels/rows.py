@@ -23,8 +23,8 @@ def fits_vmem(size: int) -> bool:
 
 def row_by_row(
     body: Callable[..., None], image: tuple[Row, Strip, Row], shared: Sequence[Array], result: Any, **options: Any
-) -> Array:
-    """Calls `body(step, row, *shared_refs, result_ref, *scratch_refs)`, which writes the result of the row before."""
+) -> Any:
+    """Calls `body(step, row, *shared_refs, *result_refs, *scratch_refs)`, which writes the row before's results."""
     views, rows, columns, inputs = image[1].shape
 
     def on_row(above_ref: Any, strip_ref: Any, below_ref: Any, *refs: Any) -> None:
@@ -38,17 +38,18 @@ def row_by_row(
         where: Any = {"memory_space": pltpu.SMEM} if array.ndim == 1 else {"pipeline_mode": pl.Buffered(1)}
         return pl.BlockSpec(array.shape, lambda view, step: (0,) * array.ndim, **where)
 
+    def result_block(like: Any) -> pl.BlockSpec:
+        """It goes to HBM only when its index changes, so what the first two steps write never leaves."""
+        block = None, like.shape[1] // rows, *like.shape[2:]
+        return pl.BlockSpec(block, lambda view, step: (view, jnp.maximum(step - 2, 0), 0, 0))
+
     halo = row_block(lambda step: 0)
     return pl.pallas_call(
         on_row,
         out_shape=result,
         grid=(views, rows + 2),
         in_specs=[halo, row_block(lambda step: jnp.clip(step - 1, 0, rows - 1)), halo, *map(whole, shared)],
-        # A block goes to HBM only when its index changes, so what the first two steps write never leaves.
-        out_specs=pl.BlockSpec(
-            (None, result.shape[1] // rows, *result.shape[2:]),
-            lambda view, step: (view, jnp.maximum(step - 2, 0), 0, 0),
-        ),
+        out_specs=jax.tree.map(result_block, result),
         **options,
     )(*image, *shared)
 

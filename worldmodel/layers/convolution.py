@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -49,6 +50,14 @@ class Convolution(nnx.Module):
     def __call__(self, strip: Image, strips: Strips) -> Output:
         weights = self.taps()
         return convolved(strips.with_halo(strip.astype(weights.dtype)), weights, self.bias[...])
+
+    def strided(self, strip: Image, strips: Strips, first: int = 0) -> Output:
+        """At every second pixel, from row and column `first`. Both sides of the strip must be even."""
+        weights = self.taps()
+        rows = strips.with_halo(strip.astype(weights.dtype))[:, first : strip.shape[1] + 1 + first]
+        padding, names = ((0, 0), (1 - first, first)), ("NHWC", "HWIO", "NHWC")
+        result = jax.lax.conv_general_dilated(rows, weights, (2, 2), padding, dimension_numbers=names)
+        return (result + self.bias[...]).astype(result.dtype)
 
 
 class NormSilu(nnx.Module):

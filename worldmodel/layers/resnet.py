@@ -8,9 +8,10 @@ import safetensors.numpy
 from jaxtyping import Array
 
 from worldmodel.core.errors import UserError
+from worldmodel.hub import Repository
 from worldmodel.layers.convolution import Image, Output
 
-USUAL, REPOSITORY = "resnet18", "timm/resnet18.a1_in1k"
+USUAL, REPOSITORY = "resnet18", "hf://timm/resnet18.a1_in1k"
 COLOUR_MEAN, COLOUR_SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 BLOCKS = [f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)]
 # Each of these begins a stage, at half the size.
@@ -22,7 +23,7 @@ ResNet = dict[str, tuple[Array | np.ndarray, Array | np.ndarray]]
 
 def open_resnet(source: str) -> ResNet:
     """`source` is `USUAL`, which is fetched from Hugging Face, or a safetensors file with PyTorch's names."""
-    path = _fetched() if source == USUAL else source
+    path = Repository(REPOSITORY).file("model.safetensors") if source == USUAL else source
     norms = {"conv1": "bn1"} | {f"{block}.conv{n}": f"{block}.bn{n}" for block in BLOCKS for n in (1, 2)}
     norms |= {f"{block}.downsample.0": f"{block}.downsample.1" for block in HALVING}
     try:
@@ -36,17 +37,6 @@ def open_resnet(source: str) -> ResNet:
         raise UserError(
             f"{source} is not the weights of a ResNet-18 ({error}). Give {USUAL}, or such a file."
         ) from error
-
-
-def _fetched() -> str:
-    try:
-        import huggingface_hub  # pyright: ignore[reportMissingImports]
-    except ImportError as error:
-        raise UserError(f"{USUAL} needs the features extra: in a clone, pip install '.[features]'") from error
-    try:
-        return huggingface_hub.hf_hub_download(REPOSITORY, "model.safetensors")
-    except OSError as error:
-        raise UserError(f"{REPOSITORY} can't be fetched ({error}). Give its model.safetensors instead.") from error
 
 
 def stages(network: ResNet, pixels: Image) -> list[Image]:

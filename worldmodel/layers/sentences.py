@@ -11,6 +11,7 @@ import scipy.special
 from jaxtyping import Float32
 
 from worldmodel.core.errors import UserError
+from worldmodel.hub import SCHEME, folder_at, is_on_hub
 
 USUAL = "sentence-transformers/all-MiniLM-L6-v2"
 FILES = "config.json", "tokenizer.json", "model.safetensors"
@@ -24,15 +25,12 @@ class SentenceEncoder:
     def __init__(self, source: str) -> None:
         """`source` is a folder with `FILES` in it, or the name of one on Hugging Face."""
         try:
-            import huggingface_hub
             import tokenizers
         except ImportError as error:
             raise UserError(NEEDS_EXTRA) from error
         try:
-            settings, words, weights = (
-                os.path.join(source, name) if os.path.isdir(source) else huggingface_hub.hf_hub_download(source, name)
-                for name in FILES
-            )
+            folder = folder_at(source if os.path.isdir(source) or is_on_hub(source) else SCHEME + source)
+            settings, words, weights = (str(folder.file(name)) for name in FILES)
             with open(settings, "rb") as file:
                 self._settings = json.load(file)
             self._tokeniser, self._weights = tokenizers.Tokenizer.from_file(words), safetensors.numpy.load_file(weights)

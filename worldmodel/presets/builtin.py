@@ -4,10 +4,13 @@ import dataclasses
 from typing import Any
 
 from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.codecs.identity import PixelsConfig
+from worldmodel.codecs.sd_vae import SDVAEConfig
 from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Schedule
 from worldmodel.heads.predictor import PredictorConfig
+from worldmodel.models.diamond.family import DiamondConfig
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.wham.decoding import WHAMConfig
 from worldmodel.models.whamm.refinement import WHAMMConfig
@@ -76,8 +79,22 @@ register("tiny")(
         reader_training=Schedule(steps=200, batch=16, learning_rate=6e-3, save_every=1000),
     )
 )
+# DIAMOND's Atari network, for frames of about 64×64. With --init it fine-tunes whatever `convert` has made.
+register("diamond")(
+    Preset(
+        screen=Screen(64, 64, 15, ("left", "right", "fire")),
+        codec=PixelsConfig(),
+        codec_training=Schedule(),
+        dynamics=DiamondConfig(),
+        dynamics_training=Schedule(steps=20_000, batch=8, learning_rate=5e-4, weight_decay=0.01),
+        variables_training=Schedule(),
+    )
+)
 # Shapes for experiments with speed. Their schedules are a starting point, and have not been run.
-register("race-720")(_full_size(_RACE, layers=30, width=1920, decoder_widths=(128, 256, 512, 512), blocks=4))
+_RACE_720 = _full_size(_RACE, layers=30, width=1920, decoder_widths=(128, 256, 512, 512), blocks=4)
+register("race-720")(_RACE_720)
+# With the decoder that the paper has. --codec-from hf://stabilityai/sd-vae-ft-mse gives it its weights.
+register("race-720-sdvae")(dataclasses.replace(_RACE_720, codec=SDVAEConfig()))
 # As many weights and tokens, in heads that fill a matrix unit.
 _H128 = _full_size(_RACE, 26, 2048, (128, 256, 512, 512), blocks=4, head_size=128)
 register("race-720-h128")(

@@ -15,6 +15,7 @@ from worldmodel.engine.jitted import isolated
 from worldmodel.engine.model import Model, bundled_names, model_in
 from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
+from worldmodel.hub import is_on_hub
 from worldmodel.presets.load import placed
 from worldmodel.training.preset import Preset
 from worldmodel.training.preset_file import find_preset, is_preset_file
@@ -26,7 +27,7 @@ def is_preset(name: str) -> bool:
 
 def open_model(name: str) -> Model:
     """A bundled model or a run, or else a preset with random weights."""
-    if name in bundled_names():
+    if name in bundled_names() or is_on_hub(name):
         return Model.open(name)
     if is_preset(name):
         require_unambiguous(name)

@@ -9,6 +9,7 @@ from etils import epath
 
 from parallel.layout import is_auto
 from parallel.mesh import DeviceMesh
+from worldmodel.converting.vae import open_codec
 from worldmodel.core.errors import UserError
 from worldmodel.core.settings import to_plain
 from worldmodel.data.store import Episodes
@@ -21,7 +22,6 @@ from worldmodel.presets.auto.run import AUTO, train_auto
 from worldmodel.presets.data import store_for
 from worldmodel.progress import say
 from worldmodel.training import run
-from worldmodel.training.finetuning import codec_alone
 from worldmodel.training.log import Callback
 from worldmodel.training.preset import Preset, Screen
 from worldmodel.training.preset_file import find_preset, is_preset_file, needs_own_optimizer, starting_from
@@ -43,6 +43,7 @@ def train(
     init: Path | None = None,
     codec_from: Path | None = None,
     teacher: Path | None = None,
+    lora: int | None = None,
 ) -> pathlib.Path | epath.Path:
     """Trains a preset, which is a name, a TOML file, a value or "auto", and returns the run's folder. It resumes.
 
@@ -59,8 +60,10 @@ def train(
     folder = epath.Path(_as_text("out", out))
     result = folder if in_bucket(folder) else pathlib.Path(folder)
     if preset == AUTO:
-        if any(each is not None for each in (steps, init, codec_from, teacher)):
-            raise UserError("auto chooses its own networks and steps. Leave out steps, init, codec_from and teacher.")
+        if any(each is not None for each in (steps, init, codec_from, teacher, lora)):
+            raise UserError(
+                "auto chooses its own networks and steps. Leave out steps, init, codec_from, teacher and lora."
+            )
         train_auto(paths.get("data"), folder, minutes, layout, optimizer, callback)
         return result
     if minutes is not None:
@@ -70,7 +73,7 @@ def train(
     chosen = starting_from(
         chosen, _as_text("init", init or "") or None, _as_text("codec_from", codec_from or "") or None
     )
-    chosen = dataclasses.replace(chosen, **paths)
+    chosen = dataclasses.replace(chosen, lora=chosen.lora if lora is None else lora, **paths)
     train_on(mesh, chosen if steps is None else chosen.capped(steps), folder, optimizer, callback, is_auto(layout))
     return result
 
@@ -84,8 +87,8 @@ def train_on(
     is_planned: bool = False,
 ) -> None:
     """If it `is_planned`, the planner's layout takes the place of that of `mesh`."""
-    teacher, init = (Model.open(name) if name else None for name in (preset.teacher, preset.init or preset.codec_from))
-    init = codec_alone(init) if init and preset.codec_from else init
+    teacher, init = (Model.open(name) if name else None for name in (preset.teacher, preset.init))
+    init = open_codec(preset.codec_from) if preset.codec_from else init
     # What can't be saved or run is refused before anything is recorded or imported.
     if not is_planned:
         preset.require_fit(mesh)

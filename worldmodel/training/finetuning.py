@@ -1,11 +1,13 @@
 """What a run takes from the model that `--init` or `--codec-from` names."""
 
 import dataclasses
-from typing import Any
+import math
 
 import numpy as np
 
 from worldmodel.codecs.palette import LEAST_PSNR
+from worldmodel.codecs.published import PublishedConfig
+from worldmodel.core.codec import CodecConfig
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import named_weights
 from worldmodel.data.clips import Clips
@@ -20,45 +22,41 @@ from worldmodel.training.preset import Preset
 
 # Of the preset's learning rates, which are meant for random weights.
 RATE_SHARE = 0.2
+# The most for a published decoder, which a preset's rate would wreck within its warm-up.
+PUBLISHED_RATE = 2e-4
 COMPARED_FRAMES = 16
 CODEC_FIELDS = ("codec", "codec_training", "painting")
 
 
+def _gentler(preset: Preset, name: str, most: float = math.inf, **changes: int) -> Preset:
+    schedule = getattr(preset, name)
+    rate = schedule.learning_rate if name in preset.lowered_rates else min(RATE_SHARE * schedule.learning_rate, most)
+    lowered = tuple(sorted({*preset.lowered_rates, name}))
+    return dataclasses.replace(
+        preset, lowered_rates=lowered, **{name: dataclasses.replace(schedule, learning_rate=rate, **changes)}
+    )
+
+
+def on_codec(preset: Preset, codec: CodecConfig) -> Preset:
+    """It has no steps, since it may well serve as it is."""
+    most = PUBLISHED_RATE if isinstance(codec.base, PublishedConfig) else math.inf
+    preset = _gentler(dataclasses.replace(preset, codec=codec.base), "codec_training", most, steps=0)
+    return _gentler(preset, "painting", steps=0, looks=codec.styles) if codec.styles else preset
+
+
 def for_finetuning(preset: Preset, init: ModelConfig) -> Preset:
-    """With the networks of `init` and gentler rates. The codec has no steps, since the world model fits it as it is."""
-    lowered = set(preset.lowered_rates)
-
-    def gentler(name: str, **changes: int) -> dict[str, Any]:
-        schedule, share = getattr(preset, name), 1 if name in preset.lowered_rates else RATE_SHARE
-        lowered.add(name)
-        return {name: dataclasses.replace(schedule, learning_rate=share * schedule.learning_rate, **changes)}
-
-    changes = {"codec": init.codec.base, "dynamics": init.dynamics.undistilled()}
-    changes |= gentler("codec_training", steps=0) | gentler("dynamics_training")
+    """With the networks of `init` and gentler rates."""
+    abstract = init.abstract()
+    if not hasattr(abstract["dynamics"], "distillation_loss"):
+        preset = _gentler(preset, "distillation", steps=0)
+    preset = dataclasses.replace(on_codec(preset, init.codec), dynamics=init.dynamics.undistilled())
+    preset = _gentler(preset, "dynamics_training")
     if init.dynamics.sketch_path:
-        changes |= gentler("sketch_training")
+        preset = _gentler(preset, "sketch_training")
     for name, head in init.heads.items():
         if head.is_inherited and hasattr(preset, name):
-            changes |= {name: head} | gentler(head.stages()[0].schedule)
-    if why_not_extrapolated(init.abstract()):
-        changes |= gentler("predictor_training", steps=0)
-    if not hasattr(init.abstract()["dynamics"], "distillation_loss"):
-        changes |= gentler("distillation", steps=0)
-    if init.codec.styles:
-        changes |= gentler("painting", steps=0, looks=init.codec.styles)
-    return dataclasses.replace(preset, lowered_rates=tuple(sorted(lowered)), **changes)
-
-
-def codec_alone(model: Model) -> Model:
-    """As an `init` from which nothing else is taken."""
-    return dataclasses.replace(model, parts={"codec": model.codec})
-
-
-def on_codec(preset: Preset, source: ModelConfig) -> Preset:
-    tuned = for_finetuning(preset, source)
-    taken = {name: getattr(tuned, name) for name in CODEC_FIELDS}
-    lowered = tuple(name for name in tuned.lowered_rates if name in (*taken, *preset.lowered_rates))
-    return dataclasses.replace(preset, lowered_rates=lowered, **taken)
+            preset = _gentler(dataclasses.replace(preset, **{name: head}), head.stages()[0].schedule)
+    return _gentler(preset, "predictor_training", steps=0) if why_not_extrapolated(abstract) else preset
 
 
 def inherited(init: Model, config: ModelConfig, preset: Preset) -> dict[str, dict[str, np.ndarray]]:

@@ -31,6 +31,7 @@ from worldmodel.training.prompting import Prompting
 
 # Most stores have no use for these, so a layout never has to suit them. Their batches are rounded up to suit it.
 FOR_VARIABLES = ("variables_training", "reader_training", "sketch_training")
+MAX_RANK = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Preset:
     """A bundled name or a run folder to fine-tune. Its networks take the place of the preset's, the learning rates
     are a fifth, and its codec stays as it is unless --codec-training.steps is given."""
     codec_from: str | None = None
-    """The same, but only its codec is taken."""
+    """The same, but only its codec is taken. It may also be a published VAE, as a folder or hf://OWNER/NAME."""
     lowered_rates: tuple[str, ...] = ()
     """The schedules whose rates have been lowered for that model. A run's recipe.toml lists them, so that they are
     lowered only once."""
@@ -107,6 +108,8 @@ class Preset:
     reader_training: Schedule = dataclasses.field(default=Schedule(1000, 32, 5e-3, save_every=2000), kw_only=True)
     sketch_training: Schedule = dataclasses.field(default=Schedule(4000, 64, 6e-3, save_every=2000), kw_only=True)
     """If the world model has a sketch, and the store has variables."""
+    lora: int = dataclasses.field(default=0, kw_only=True)
+    """With --init, the rank of the LoRA adapters that are trained in place of the world model's matrices, such as 8."""
 
     def __post_init__(self) -> None:
         for name, wanted in typing.get_type_hints(type(self)).items():
@@ -120,6 +123,7 @@ class Preset:
         if self.init and self.codec_from:
             raise UserError("--init and --codec-from each bring a codec. Leave one of them out.")
         require_whole_number("seed", self.seed, 0, 2**31 - 8)
+        require_whole_number("lora", self.lora, 0, MAX_RANK)
         require_whole_number("teacher_steps", self.teacher_steps, 1, MAX_STEPS)
         if not self.dynamics_training.steps:
             raise UserError("The steps of the world model's stage must be above zero.")

@@ -10,11 +10,13 @@ from typing import Any
 import tomli_w
 from etils import epath
 
+from worldmodel.converting.vae import open_codec
 from worldmodel.core import registry
 from worldmodel.core.errors import UserError
 from worldmodel.core.settings import from_plain, to_plain
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.files import absolute, write_whole
+from worldmodel.hub import is_on_hub
 from worldmodel.progress import say
 from worldmodel.training.finetuning import for_finetuning, on_codec
 from worldmodel.training.preset import Preset
@@ -47,7 +49,9 @@ def starting_from(preset: Preset, init: str | None, codec_from: str | None) -> P
     if not (init or codec_from) or (preset.lowered_rates and (init, codec_from) == own):
         return preset
     preset = dataclasses.replace(preset, init=init, codec_from=codec_from)
-    return (for_finetuning if init else on_codec)(preset, Model.open(str(init or codec_from)).config)
+    if init:
+        return for_finetuning(preset, Model.open(init).config)
+    return on_codec(preset, open_codec(str(codec_from)).config.codec)
 
 
 def needs_own_optimizer(file: str | os.PathLike[str]) -> bool:
@@ -126,7 +130,7 @@ def _as_fields(table: dict[str, Any], file: epath.Path) -> dict[str, Any]:
 
 
 def _path(value: str | None, name: str, folder: epath.Path) -> str | None:
-    if value is None or (name != "data" and value in bundled_names()):
+    if value is None or (name != "data" and (value in bundled_names() or is_on_hub(value))):
         return value
     return str(absolute(value if "://" in value else folder / os.path.expanduser(value)))
 

@@ -72,12 +72,26 @@ def train(
     if sketch and spec.variables and not (preset.sketch_training.steps or is_given):
         raise UserError("A sketch must be trained. Give --sketch-training.steps, or --dynamics.sketch-width 0.")
     origins = {"seed": preset.seed, **sources, "optimizer": optimizer and _state_digest(optimizer, config)}
+    origins["lora"] = preset.lora or None
+    built_on = [each for model in (teacher, init) if model for each in (model.origin, *model.built_on) if each]
     with folder.held(path):
         preset = dataclasses.replace(preset, held_out=claim(path, config, store, origins, preset.held_out))
         distributed.on_host_0(lambda: warn_of_soft_delete(path))
         held_out = held_out_episodes(store.reader.lengths, preset.held_out)
         Trainer(
-            preset, config, store, held_out, path, mesh, weights, teacher, captions, optimizer, callback, limit
+            preset,
+            config,
+            store,
+            held_out,
+            path,
+            mesh,
+            weights,
+            teacher,
+            captions,
+            optimizer,
+            callback,
+            limit,
+            built_on,
         ).train()
 
 
@@ -99,6 +113,8 @@ def _require_whole(store: Episodes) -> None:
 def require_sources(preset: Preset, teacher: Model | None, init: Model | None) -> None:
     if teacher and init:
         raise UserError("--teacher and --init each bring a codec. Fine-tune in one run, and distil that in another.")
+    if preset.lora and not (init and "dynamics" in init.parts):
+        raise UserError("--lora adapts a trained world model. Give that as --init.")
     if preset.codec.needs_training and not (preset.codec_training.steps or teacher or init):
         raise UserError("The steps of the codec's stage must be above zero, unless --init or --teacher brings a codec.")
     if teacher and not preset.distillation.steps and not goes_on_from(teacher, preset.dynamics):

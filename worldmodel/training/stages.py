@@ -62,9 +62,8 @@ def codec_frames(context: RunContext, length: int = 1) -> Clips:
 
 def _codec(context: RunContext) -> Task:
     critics = context.preset.critics
-    return Task(
-        codec_loss(critics), codec_frames(context, 2), open_resnet(critics.features) if critics.perceptual else None
-    )
+    resnet = open_resnet(critics.features) if critics.perceptual else None
+    return Task(codec_loss(critics), codec_frames(context, 2), resnet, fixed=context.config.codec.base.fixed_path)
 
 
 def _sketch(context: RunContext) -> Task | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -27,6 +27,7 @@ from worldmodel.training.latents import encode_store
 from worldmodel.training.lineage import Trained
 from worldmodel.training.log import Callback
 from worldmodel.training.loop import StageRun, train_stage
+from worldmodel.training.lora import Adapters
 from worldmodel.training.objective import Objective
 from worldmodel.training.preset import Preset
 from worldmodel.training.preset_file import write_preset
@@ -57,6 +58,7 @@ class Trainer:
     optimizer: Any
     callback: Callback | None
     limit: TimeLimit | None = None
+    built_on: Sequence[Mapping[str, str]] = ()
 
     def train(self) -> None:
         self._samples = Samples(self.store, self.held_out, self.path / "model", self.mesh)
@@ -125,7 +127,7 @@ class Trainer:
         config = self.config.with_parts(**dict.fromkeys(self.config.heads) | configs)
         abstract = config.abstract()
         parts = {part: filled(abstract[part], weights[part]) for part in configs}
-        return Model(config, parts, self._starts[0], self.store.fingerprint, self._starts[1])
+        return Model(config, parts, self._starts[0], self.store.fingerprint, self._starts[1], self.built_on)
 
     def _context(self) -> RunContext:
         if self._latents is None:
@@ -148,7 +150,7 @@ class Trainer:
             return around(network) if around else network
 
         def on_save(ema: Arrays) -> Sample:
-            weights = known | _renamed(ema, outer, inner)
+            weights = known | _renamed(adapters.merged(ema), outer, inner)
             if getattr(config, "for_variables", False) or is_sketch:
                 return None, {}
             if part != "codec":
@@ -158,17 +160,21 @@ class Trainer:
             return self._samples.of_codec(self._codec(weights, path), validation if len(validation) else clips)
 
         given = _renamed(known, inner, outer) | _renamed(dict(task.initial), "", outer)
-        objective = Objective(build, task.loss, clips[0], task.frozen, task.splits_seq, task.fixed)
+        objective = Objective(
+            build, task.loss, clips[0], task.frozen, task.splits_seq, task.fixed and outer + task.fixed
+        )
+        is_world_model = part == "dynamics" and not is_sketch
+        adapters = Adapters(objective, given, self.preset.lora * is_world_model, self.preset.seed)
         after = tuple(self._trained[name] for name in stage.after if name in self._trained)
         on_start = functools.partial(self._on_start, stage)
-        optimizer = self.optimizer if part == "dynamics" and not is_sketch else None
+        optimizer = self.optimizer if is_world_model else None
         job = StageRun(
             stage.name,
-            objective,
+            adapters.objective,
             clips,
             validation,
             schedule,
-            given,
+            adapters.given,
             after,
             on_start,
             on_save,
@@ -178,7 +184,7 @@ class Trainer:
             functools.partial(self._on_paced, stage),
         )
         ema, self._trained[stage.name] = train_stage(job, self.path, self.mesh, self.preset.seed)
-        self.weights[part] = known | _renamed(ema, outer, inner)
+        self.weights[part] = known | _renamed(adapters.merged(ema), outer, inner)
         if not is_sketch:
             self._finished[part] = config
 
@@ -228,7 +234,7 @@ class Trainer:
         def keep() -> None:
             codec = self._codec(self.weights["codec"], stage.path)
             # An inherited world model expects the scale that the latents already have.
-            if not is_inherited:
+            if not (is_inherited and codec.is_calibrated):
                 codec = jax.tree.map(jnp.asarray, codec).calibrated(frames.spread(CALIBRATION_FRAMES)["frames"][:, 0])
             folder.keep_codec(self.path, codec, self._trained[stage.name].steps if stage.name in self._trained else 0)
 
