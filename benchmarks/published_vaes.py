@@ -58,9 +58,10 @@ def report(title: str, ours: Any, other: Any) -> None:
 
 def values(source: str, frames: np.ndarray) -> None:
     codec, model = wm.load_codec(source), theirs(source)
-    encoded = model.encode(torch.tensor(frames).permute(0, 3, 1, 2) / 127.5 - 1)
+    # With channels last, PyTorch's own group norm is 300 times as far from float64's as this or ours is.
+    encoded = model.encode(torch.tensor(frames).permute(0, 3, 1, 2).contiguous() / 127.5 - 1)
     latents = encoded.latent_dist.mode() if hasattr(encoded, "latent_dist") else encoded.latents
-    drawn = (model.decode(latents).sample / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1)
+    drawn = (model.decode(latents.contiguous()).sample / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1)
     ours = codec.encode(frames)
     report(f"{frames.shape[2]}×{frames.shape[1]}, encoded and decoded, against diffusers", codec.decode(ours), drawn)
     print(f"  The latents differ by up to {np.abs(ours - latents.permute(0, 2, 3, 1).numpy()).max():.2g}.")

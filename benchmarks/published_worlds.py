@@ -172,8 +172,7 @@ def main(given: argparse.Namespace, folder: pathlib.Path) -> None:
     frames = compare(engine, theirs)
     if given.small:
         name = "-".join([given.kind, *sampler[1:]])
-        # A corner tells as much as the whole.
-        kept = {"frames": frames[:, :, :32, :36], "shapes": np.frombuffer(json.dumps(theirs.shapes).encode(), np.uint8)}
+        kept = {"frames": frames, "shapes": np.frombuffer(json.dumps(theirs.shapes).encode(), np.uint8)}
         np.savez_compressed(TESTS / "converting" / f"{name}.npz", **kept)
     if given.speed:
         speed(engine, theirs)

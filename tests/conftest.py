@@ -62,6 +62,14 @@ def lamp_run(lamp_store, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def browser():
+    from chromium import launched
+
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
 def without_pictures():
     """They would take most of the time."""
     from worldmodel.training.samples import Samples

@@ -6,6 +6,7 @@ import fnmatch
 import json
 import logging
 import os
+import pathlib
 import re
 import tempfile
 import time
@@ -37,6 +38,10 @@ fsspec.config.conf.setdefault("gs", {})["use_listings_cache"] = False
 # They log a traceback for each error that they also raise.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 logging.getLogger("fsspec.prefetcher").setLevel(logging.CRITICAL)
+
+
+def user_cache() -> pathlib.Path:
+    return pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache") / "worldmodel"
 
 
 def in_bucket(path: epath.Path) -> bool:

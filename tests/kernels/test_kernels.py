@@ -24,6 +24,7 @@ from worldmodel.kernels.residual_block import residual_block
 from worldmodel.kernels.residual_norm import residual_norm
 from worldmodel.kernels.split_keys import best_parts, merged
 from worldmodel.kernels.upsample_conv import upsample_conv
+from worldmodel.kernels.upsample_moments import upsample_moments
 
 
 def backend_for(platform, kernels="all"):
@@ -87,6 +88,19 @@ def gentle_residual_block(above, strip, below, inside, weights, mix, vectors):
 def by_hand_upsample_conv(above, strip, below, weights, vectors):
     doubled = np.concatenate([above, strip, below], axis=1).repeat(2, axis=1).repeat(2, axis=2)[:, 1:-1]
     return by_hand_norm_silu(by_hand_convolution(doubled, weights) + vectors[0], *vectors[1:])
+
+
+def by_hand_upsample_moments(above, strip, below, weights, vectors):
+    doubled = np.concatenate([above, strip, below], axis=1).repeat(2, axis=1).repeat(2, axis=2)[:, 1:-1]
+    result = by_hand_convolution(doubled, weights / 32) + vectors[0]
+    return result, np.stack([(result[:, :-2] ** power).mean(axis=(1, 2)) for power in (1, 2)], axis=1)
+
+
+def with_a_row_of_padding(above, strip, below, weights, vectors):
+    _, rows, columns, _ = strip.shape
+    inside = (jnp.arange(rows) < rows - 1).astype(jnp.float32)
+    result, moments = upsample_moments(above, strip, below, inside, weights / 32, vectors[0])
+    return result, (moments / (4 * (rows - 1) * columns)).astype(result.dtype)
 
 
 def by_hand_regroup(parts):
@@ -216,6 +230,14 @@ GATHERED = (
 CONVOLUTIONS = [
     (gentle_convolution, by_hand_gentle_convolution, [(2, rows + 2, 5, 64), (3, 3, 64, 70), (70,)])
     for rows in (1, 6, 7, 8)
+] + [
+    # Bands that overlap, and few outputs.
+    (gentle_convolution, by_hand_gentle_convolution, [(1, 25, 510, 64), (3, 3, 64, 64), (64,)]),
+    (gentle_convolution, by_hand_gentle_convolution, [(2, 7, 5, 32), (3, 3, 32, 3), (3,)]),
+]
+MOMENTS = [
+    (with_a_row_of_padding, by_hand_upsample_moments, upsample_shapes(*sides))
+    for sides in ((2, 2, 16, 5, 7), (1, 3, 45, 80, 144))
 ]
 
 
@@ -235,8 +257,10 @@ def on(backend, operation):
 @pytest.mark.parametrize(
     ("operation", "by_hand", "shapes", "dtype", "backend"),
     [
-        *every_backend((*case, jnp.float32) for case in (*SMALL, *LARGE, *ATTENTION, LONE_FRAME, *CONVOLUTIONS)),
-        *every_backend((*case, jnp.bfloat16) for case in (*LARGE, *ATTENTION, GATHERED)),
+        *every_backend(
+            (*case, jnp.float32) for case in (*SMALL, *LARGE, *ATTENTION, LONE_FRAME, *CONVOLUTIONS, *MOMENTS)
+        ),
+        *every_backend((*case, jnp.bfloat16) for case in (*LARGE, *ATTENTION, GATHERED, MOMENTS[1])),
     ],
 )
 def test_values(operation, by_hand, shapes, dtype, backend):
@@ -249,7 +273,7 @@ def test_values(operation, by_hand, shapes, dtype, backend):
         np.testing.assert_allclose(np.asarray(got, np.float64), wanted, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("operation", "by_hand", "shapes"), [*SMALL, *ATTENTION])
+@pytest.mark.parametrize(("operation", "by_hand", "shapes"), [*SMALL, *ATTENTION, MOMENTS[0]])
 @pytest.mark.slow
 def test_the_kernels_gradient_matches_finite_differences(operation, by_hand, shapes):
     def total(results, sine):

@@ -13,7 +13,7 @@ import toy
 import toy_games
 from chromium import CHROMIUM, Tab
 from etils import epath
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import worldmodel as wm
 
@@ -29,12 +29,6 @@ def url(tmp_path_factory):
     finally:
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=30)[1]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
 
 
 @pytest.fixture
@@ -68,6 +62,7 @@ def test_keys_play_one_tabs_world_and_not_the_others(open_tab):
 
 def test_the_extrapolation_switch(open_tab):
     page = open_tab().page
+    page.click("#more")
     expect(page.locator("#skipped")).to_have_text("0")
     page.click("#extrapolate")
     expect(page.locator("#extrapolate")).to_be_checked()
@@ -80,6 +75,7 @@ def test_the_speculation_switch(open_tab):
     tab = open_tab()
     page, meter = tab.page, tab.page.locator("#guessed")
     expect(meter).to_have_text("0")
+    page.click("#more")
     page.click("#speculate")
     expect(page.locator("#speculate")).to_be_checked()
 
@@ -172,6 +168,7 @@ def test_a_person_is_recorded_with_keys_of_their_own_and_a_mouse(desk, tmp_path)
     assert [each for each in tab.inputs() if each] == pressed
     assert "reset" not in [message["type"] for message in tab.sent]
 
+    page.click("#more")
     page.click("#change")
     page.locator("#rows label", has_text=odd_name).locator("button").click()
     page.keyboard.press("w")
@@ -339,8 +336,9 @@ def test_two_browsers_share_a_world_that_outlives_its_server(browser, start_echo
         toy.wait_until(lambda: both_see_both() and seen(host, 0)[2] > before, 60)
         assert 0 <= before - min(numbers) <= 2 * echo.SPEC.fps
 
-        guest.click("#watch")
-        host.click("#both")
+        for page, button in ((guest, "#watch"), (host, "#both")):
+            page.click("#more")
+            page.click(button)
         expect(host.locator(".pad")).to_have_count(2)
         host.keyboard.down("ArrowDown")
         toy.wait_until(lambda: seen(guest, 0)[:2] == ("throttle", "brake"), 60)

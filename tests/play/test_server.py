@@ -16,8 +16,9 @@ from worldmodel.engine.speculation import Speculator, as_arrays
 from worldmodel.play import messages, server
 from worldmodel.play.clock import Clock
 from worldmodel.play.inputs import Inputs
+from worldmodel.play.link import FIRST_WINDOW
 from worldmodel.play.service import Service
-from worldmodel.play.visitor import FRAME_HEADER, FRAMES_IN_FLIGHT, MOST_IN_A_SECOND
+from worldmodel.play.visitor import FRAME_HEADER, MOST_IN_A_SECOND
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +62,13 @@ async def next_error(socket):
 @given(st.lists(st.lists(st.booleans(), max_size=4), max_size=8))
 def test_a_frame_gets_what_is_held_or_was_pressed_since_the_last(changes_by_frame):
     inputs, held = Inputs(toy.SPEC), False
-    for changes in changes_by_frame:
+    for frame, changes in enumerate(changes_by_frame):
         pressed = False
         for now in changes:
             inputs.hold(toy.SPEC.action(red=now))
             pressed, held = pressed or (now and not held), now
-        assert inputs.take().tolist() == [held or pressed, 0]
+        assert inputs.place(frame, frame) == frame
+        assert inputs.at(frame).tolist() == [held or pressed, 0]
 
 
 @given(st.lists(st.none() | st.floats(0, 1), min_size=1, max_size=40))
@@ -139,7 +141,7 @@ def test_a_slow_client_gets_the_newest_frame_and_holds_nobody_up(lamp):
         slow, quick = await join(client), await join(client)
         while (await next_frame(quick))[0] < 30:
             pass
-        numbers = [(await next_frame(slow))[0] for _ in range(FRAMES_IN_FLIGHT + 1)]
+        numbers = [(await next_frame(slow))[0] for _ in range(FIRST_WINDOW + 1)]
         assert numbers[-2] < 10 < numbers[-1]
 
     against(lamp, scenario)

@@ -1,15 +1,61 @@
 """The page in a real browser."""
 
+import contextlib
+import functools
+import http.server
 import json
 import os
 import shutil
+import threading
 
 import numpy as np
 import toy
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 expect.set_options(timeout=30_000)
+
+
+# Keeps the first few frames that a site's worker sends, as they are.
+KEEP_FRAMES = """window.kept = []; window.Worker = class extends Worker {
+  constructor(...given) {
+    super(...given);
+    const keep = ({ picture }) => picture && kept.length < 4 && kept.push([...picture.data]);
+    this.addEventListener("message", ({ data }) => keep(data));
+  }
+}"""
+
+
+@contextlib.contextmanager
+def launched(*flags):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic", *flags])
+
+
+@contextlib.contextmanager
+def static_server(folder):
+    """Python's own, which sends no special header. It yields the address, and the paths that have been asked for."""
+    asked = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/", asked
+        finally:
+            server.shutdown()
+
+
+def first_frames(page, spec):
+    """Of a page that has `KEEP_FRAMES`, as `[time, players, height, width, 3]`."""
+    page.wait_for_function("kept.length == 4", timeout=120_000)
+    sheets = np.reshape(
+        json.loads(page.evaluate("JSON.stringify(kept)")), (4, spec.height, spec.players, spec.width, 4)
+    )
+    return sheets.swapaxes(1, 2)[..., :3]
 
 
 class Tab:

@@ -69,8 +69,23 @@ class EchoConfig(wm.FamilyConfig):
         return Echo()
 
 
-def model():
-    return Model.untrained(ModelConfig(SPEC, EchoCodecConfig(), EchoConfig()), 0)
+class Tally(Echo):
+    """In place of the count it shows a checksum of every action so far, and of its frame."""
+
+    def advance(self, state, action, keys, seq, steps):
+        state = (state * 31 + jnp.round(action.reshape(len(action), -1)) @ 3.0 ** np.arange(6) + 400) % 4093
+        return state, jnp.concatenate([action, state[:, None, None].repeat(2, axis=1)], axis=2)
+
+
+@wm.register("tally")
+@dataclasses.dataclass(frozen=True)
+class TallyConfig(wm.FamilyConfig):
+    def build(self, *_):
+        return Tally()
+
+
+def model(family=EchoConfig):
+    return Model.untrained(ModelConfig(SPEC, EchoCodecConfig(), family()), 0)
 
 
 def read(view):

@@ -21,7 +21,7 @@ COMMANDS = {
     "plan": "rank layouts for TPUs or GPUs, with none present",
     "bench": "measure the step on the devices present",
     "convert": "turn DIAMOND's or Multiverse's weights into a model",
-    "export": "write the step as a jax.export artefact",
+    "export": "write the step as a jax.export artefact, or as a static site",
 }
 USAGE = "\n".join(
     [

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import pathlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +16,7 @@ from worldmodel.engine.model import Model
 from worldmodel.engine.options import Options
 from worldmodel.engine.placing import place
 from worldmodel.engine.program import Program
+from worldmodel.files import user_cache
 from worldmodel.models.diamond.config import DiamondSettings, Input
 from worldmodel.models.dit.config import DiTSettings
 from worldmodel.presets.create import is_preset
@@ -26,7 +26,7 @@ from worldmodel.training.preset import Preset
 Flags = TypeVar("Flags")
 MAX_VIRTUAL_DEVICES = 512
 # The flags that take no value.
-SWITCHES = ("--json", "--peer", "--plain", "--no-plain", "--train", "--explain")
+SWITCHES = ("--json", "--peer", "--plain", "--no-plain", "--train", "--explain", "--web")
 
 # Distillation sets this, so it is no flag. It is marked here because a model must load without tyro.
 DiTSettings.__annotations__["shortcut"] = tyro.conf.Suppress[bool]
@@ -65,8 +65,7 @@ class Placement:
             jax.config.update("jax_platforms", "cpu")
             jax.config.update("jax_num_cpu_devices", self.devices)
         if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            caches = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
-            jax.config.update("jax_compilation_cache_dir", str(caches / "worldmodel"))
+            jax.config.update("jax_compilation_cache_dir", str(user_cache()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

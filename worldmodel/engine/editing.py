@@ -21,6 +21,8 @@ TOO_LARGE = f"A picture may have up to {MAX_PICTURE_BYTES >> 20} MiB and {MAX_PI
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 # Unless told otherwise, a pasted thing is at most this share of the view's width and height.
 USUAL_SHARE = 1 / 3
+# A picture is lost if it is drawn this many grey levels off. A pasted one is, if less than this share of it stays.
+MOST_ERROR, KEPT_SHARE = 20, 0.4
 
 Picture = str | os.PathLike[str] | bytes | ArrayLike
 Views = UInt8[np.ndarray, "players height width 3"]
@@ -31,8 +33,22 @@ class Context(NamedTuple):
 
     frames: UInt8[np.ndarray, "1 time players height width 3"]
     actions: Float32[np.ndarray, "1 time-1 players controls"]
-    is_same_world: bool = False
-    """Whether it keeps its variables. Otherwise they are guessed from the frames."""
+    unedited: Views | None = None
+    """The last frame as it was, if something has been pasted into it."""
+
+    @property
+    def is_same_world(self) -> bool:
+        """Whether it keeps its variables. Otherwise they are guessed from the frames."""
+        return self.unedited is not None
+
+    def is_kept_in(self, drawn: Views) -> bool:
+        """Whether a frame that the model went on to draw still shows the picture."""
+        wanted = self.frames[0, -1].astype(np.int16)
+        error = np.abs(drawn - wanted).mean(axis=-1)
+        if self.unedited is None:
+            return bool(error.mean() < MOST_ERROR)
+        pasted = np.abs(self.unedited - wanted).mean(axis=-1)
+        return bool(error[pasted > MOST_ERROR].sum() <= (1 - KEPT_SHARE) * pasted[pasted > MOST_ERROR].sum())
 
     @classmethod
     def of(cls, frames: Sequence[Views], actions: Sequence[np.ndarray], spec: Spec, length: int) -> "Context":
@@ -57,7 +73,7 @@ class Context(NamedTuple):
         colours, cover = np.split(np.asarray(layer), [3], axis=-1)
         frames = self.frames.copy()
         frames[:, :, player] = np.round(frames[:, :, player] * (1 - cover / 255) + colours * (cover / 255))
-        return self._replace(frames=frames, is_same_world=True)
+        return self._replace(frames=frames, unedited=self.frames[0, -1])
 
 
 def read_picture(picture: Picture) -> Image.Image:

@@ -42,7 +42,7 @@ class Engine(Shared):
             described = model.config, model.digest()
             require_agreement("models", described, "Give all the same folder, and not one that is still in training.")
         self.config, self.starts, self.program = model.config, model.starts, program
-        self._start_values = model.start_values
+        self._start_values, self.about, self.origin = model.start_values, model.about, model.origin
         self._weights, self._heads = program.place(model.parts), Heads(model, program.mesh)
         self._last_action: tuple[Any, Any] = None, None
         self.has_rewards, self.has_agent = "scorekeeper" in model.parts, "agent" in model.parts

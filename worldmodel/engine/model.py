@@ -15,6 +15,7 @@ from worldmodel.core.codec import Codec
 from worldmodel.core.errors import UserError
 from worldmodel.core.family import Family
 from worldmodel.core.parameters import Buffer, filled, named_weights, variables
+from worldmodel.core.settings import from_plain, to_plain
 from worldmodel.core.tracking import Values
 from worldmodel.engine.config import ModelConfig, Parts
 from worldmodel.engine.model_card import write_card
@@ -26,6 +27,16 @@ FORMAT_VERSION = 1
 HEADER = "model.json"
 BUNDLED = epath.Path(__file__).parent.parent / "pretrained"
 WAY_OUT = "Restore it from a copy. A run writes its model again when its train command is repeated."
+
+
+@dataclasses.dataclass(frozen=True)
+class About:
+    """What the page tells a player."""
+
+    goal: str = ""
+    """A sentence or two on what to do in the game."""
+    shown: tuple[str, ...] = ()
+    """The counts and flags that it shows. By default, all."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +52,7 @@ class Model:
     """The `origin` of each model or codec that it took weights from."""
     origin: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Where it was opened: the source, any revision, and the digest of the weights' file."""
+    about: About = About()
 
     @classmethod
     def untrained(cls, config: ModelConfig, seed: int) -> Self:
@@ -80,6 +92,7 @@ class Model:
         write_whole(folder / _weights_name(digest), content)
         about = {"packages": self.config.packages(), "trained_on": dict(self.trained_on), "sha256": digest}
         about |= {"built_on": [*map(dict, self.built_on)]} if self.built_on else {}
+        about |= {"about": to_plain(self.about)} if self.about != About() else {}
         write_header(folder / HEADER, FORMAT_VERSION, self.config.to_json() | about)
         write_card(folder, self.config, self.trained_on.get("frames", 0), self.built_on)
         for file in folder.glob("weights-*"):
@@ -98,7 +111,8 @@ class Model:
             starts, values, abstract = arrays.pop("starts"), arrays.pop("start_values", None), config.abstract()
             parts = jax.tree.structure(abstract).unflatten(jax.tree.leaves(filled(_as_stored(abstract), arrays)))
             built_on = [{str(key): str(each[key]) for key in ("source", *each)} for each in header.get("built_on", ())]
-            return cls(config, parts, starts, header["trained_on"], values, built_on, folder.origin(digest))
+            about = from_plain(About, header.get("about", {}), "about")
+            return cls(config, parts, starts, header["trained_on"], values, built_on, folder.origin(digest), about)
 
 
 def _as_stored(parts: Parts) -> Parts:

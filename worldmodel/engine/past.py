@@ -21,12 +21,16 @@ class Copy(NamedTuple, Generic[Saved]):
     """The frames of the context, each with the action that led to it."""
 
 
+def bytes_of(state: State) -> int:
+    """On each chip."""
+    return sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(state))
+
+
 class Past(Generic[Saved]):
     """One copy is due each second. The oldest go once they are too old, or don't fit in `most_bytes` of each chip."""
 
     def __init__(self, like: State, fps: float, most_bytes: int) -> None:
-        size = sum(array.addressable_shards[0].data.nbytes for array in jax.tree.leaves(like))
-        most = max(1, most_bytes // size)
+        most = max(1, most_bytes // bytes_of(like))
         self.kept = collections.deque[Copy[Saved]](maxlen=most)
         self._stride = max(1, round(fps))
         # How far back it is sure to reach, once it has been played for that long with no edits.

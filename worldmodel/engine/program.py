@@ -67,6 +67,8 @@ class Program:
         optional = share, self._keeps_transition, config.channels.prompt, config.channels.style, config.spec.variables
         specs: Any = family.placement(mesh.seq), BY_DATA, *(BY_DATA if each else None for each in optional)
         self._rows = Rows(*specs)
+        self.strip_rows = config.spec.height
+        """How many of a frame's rows each device of `space` decodes, once that has been traced."""
         self.plays_itself = isinstance(family, Player) or "agent" in config.heads
         tuned = compiler_options(mesh.platform, precision, sum(weight.size for weight in jax.tree.leaves(family)))
         self.compiler_options = tuned
@@ -308,6 +310,7 @@ class Program:
 
         def one_world(latent: Array) -> Array:
             strip = codec.decode(latent, mesh.space)
+            self.strip_rows = strip.shape[1]
             if as_uint8:
                 return as_frame(_warning_of_gradients(strip), spec, mesh.space)
             return mesh.space.gather(as_levels(strip[:, :, : spec.width]) / 255, along=1, total=spec.height)

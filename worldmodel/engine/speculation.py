@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     frames: Frames
     """Of every world in the state. The decoder may still be at work on them."""
     skipped: bool
+    values: np.ndarray | None = None
+    """Of this world's variables, as `[players, variables]`."""
 
 
 class Speculator:
@@ -137,20 +139,21 @@ class Speculator:
         every = np.reshape(_filled(actions, state.worlds), (state.worlds, -1, self._controls))
         # The engine would refuse a player's wildest mouse, and that would stop every room.
         every = clipped(self._engine.spec, every)
-        state, frames, skipped = _stepped(self._engine, state, every, np.array(_filled(extrapolates, state.worlds)))
+        state, frames, *by_row = _stepped(self._engine, state, every, np.array(_filled(extrapolates, state.worlds)))
         return [
-            Outcome(Moment(state, row, np.vstack([moment.actions[1:], action]), company), frames, bool(skipped[row]))
-            for row, (moment, action) in enumerate(zip(moments, actions, strict=True))
+            Outcome(Moment(state, row, np.vstack([moment.actions[1:], action]), company), frames, *own)
+            for row, (moment, action, *own) in enumerate(zip(moments, actions, *by_row, strict=False))
         ]
 
 
 @mirrored
 def _stepped(
     engine: Engine, state: State, actions: np.ndarray, extrapolates: np.ndarray
-) -> tuple[State, Frames, np.ndarray]:
+) -> tuple[State, Frames, list[bool], Any]:
     """All of a frame's work on the devices, so that other hosts hear of it in one message."""
     state, frames = engine.step(engine.program.switched(state, extrapolates), actions)
-    return state, frames, jax.block_until_ready(state).skipped
+    values = np.asarray(engine.program.values(state)) if engine.spec.variables else [None] * state.worlds
+    return state, frames, jax.block_until_ready(state).skipped.tolist(), values
 
 
 @mirrored

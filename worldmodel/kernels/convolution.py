@@ -1,13 +1,13 @@
 """A 3×3 convolution of a strip with its halo. Left and right of the image there are zeros."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from worldmodel.kernels import winograd
 from worldmodel.kernels.backend import current_backend
 from worldmodel.kernels.dispatch import dispatch
 from worldmodel.kernels.op import Kernel, Op
@@ -16,23 +16,6 @@ from worldmodel.kernels.rows import Weights
 WithHalo = Float[Array, "views rows_with_halo columns inputs"]
 Bias = Float[Array, " outputs"]
 Result = Float[Array, "views rows columns outputs"]
-
-# Winograd's F(4, 3), at the points 0, ±1, ±2 and infinity (Lavin and Gray, 2016): six products give four rows.
-TILE = 4
-OF_ROWS = np.array(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-OF_TAPS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-OF_PRODUCTS = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
-# With fewer channels, the transforms cost more than the products that they save.
-WINOGRAD_FROM = 64
 
 
 def convolved(with_halo: WithHalo, weights: Weights, bias: Bias) -> Result:
@@ -67,30 +50,21 @@ _with_plain_gradient.defvjp(lambda *operands: (correlated(*operands), operands),
 
 
 def by_winograd(with_halo: WithHalo, weights: Weights, bias: Bias, *, interpret: bool) -> Result:
-    """Down the rows alone, for half the FLOPs. Across them too, a CPU spends more on the transforms than it saves."""
-    views, rows, columns, inputs = with_halo.shape
-    tiles = math.ceil((rows - 2) / TILE)
-    padded = jnp.pad(with_halo, ((0, 0), (0, TILE * (tiles + 1) - rows), (0, 0), (0, 0)))
-    grouped = padded.reshape(views, tiles + 1, TILE, columns, inputs)
-    lines = [grouped[:, line // TILE : line // TILE + tiles, line % TILE] for line in range(TILE + 2)]
-    products = [
-        correlated(_combined(of_rows, lines), _combined(of_taps, list(weights))[None])
-        for of_rows, of_taps in zip(OF_ROWS, OF_TAPS, strict=True)
-    ]
-    sums: Any = sum(
-        shares[:, None, None] * each[:, :, None]
-        for shares, each in zip(OF_PRODUCTS.T.astype(np.float32), products, strict=True)
+    return winograd.convolved(with_halo, weights, bias)
+
+
+def by_taps(with_halo: WithHalo, weights: Weights, bias: Bias, *, interpret: bool) -> Result:
+    """One product gives every tap's share of the few outputs, so that the wide image is read once."""
+    (rows, columns), outputs = with_halo[:, 2:].shape[1:3], len(bias)
+    shares = jnp.pad(
+        with_halo @ weights.transpose(2, 0, 1, 3).reshape(-1, 9 * outputs), ((0, 0), (0, 0), (1, 1), (0, 0))
     )
-    return sums.reshape(views, TILE * tiles, columns, -1)[:, : rows - 2] + bias
+    each = enumerate(np.ndindex(3, 3))
+    return bias + sum(shares[:, y : y + rows, x : x + columns, at * outputs :][..., :outputs] for at, (y, x) in each)
 
 
-def _combined(shares: np.ndarray, arrays: list[Array]) -> Any:
-    return sum(float(share) * array for share, array in zip(shares, arrays, strict=True) if share)
-
-
-def _suits_winograd(with_halo: WithHalo, weights: Weights, bias: Bias) -> bool:
-    """Its transforms would magnify bfloat16's rounding."""
-    return with_halo.dtype == jnp.float32 and min(weights.shape[2:]) >= WINOGRAD_FROM
+def _has_few_outputs(with_halo: WithHalo, weights: Weights, bias: Bias) -> bool:
+    return weights.dtype == jnp.float32 and 9 * weights.shape[3] <= weights.shape[2]
 
 
 def like_weights(normal: np.ndarray) -> np.ndarray:
@@ -100,7 +74,10 @@ def like_weights(normal: np.ndarray) -> np.ndarray:
 OP = Op(
     "convolution",
     direct,
-    (Kernel("winograd", ("cpu",), by_winograd, _suits_winograd),),
+    (
+        Kernel("winograd", ("cpu",), by_winograd, lambda with_halo, weights, bias: winograd.suits(weights)),
+        Kernel("by_taps", ("cpu",), by_taps, _has_few_outputs),
+    ),
     shared=2,
     examples=lambda with_halo, weights, bias: [(with_halo, like_weights(weights), bias)],
 )

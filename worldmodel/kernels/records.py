@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 
+from worldmodel.files import user_cache
 from worldmodel.kernels.backend import Backend
 from worldmodel.kernels.op import REFERENCE, Case, Kernel, Trial
 from worldmodel.kernels.trial import Comparison
@@ -25,8 +26,7 @@ TOO_LARGE = "it needs more memory than the device has free"
 
 
 def folder_for(device: Any) -> pathlib.Path:
-    caches = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
-    root = pathlib.Path(os.environ.get("WORLDMODEL_KERNEL_CACHE") or caches / "worldmodel" / "kernels")
+    root = pathlib.Path(os.environ.get("WORLDMODEL_KERNEL_CACHE") or user_cache() / "kernels")
     return root / re.sub(r"[^\w.]+", "-", f"{device.device_kind}-jax-{jax.__version__}")
 
 

@@ -4,6 +4,7 @@ That norm needs the whole picture, on every device, before it can scale a pixel.
 norm and SiLU takes two passes: this, and one that XLA fuses, of a scale, a shift and SiLU.
 """
 
+import math
 from typing import Any
 
 import jax
@@ -12,7 +13,8 @@ import numpy as np
 from jax.experimental import pallas as pl
 from jaxtyping import Array, Float
 
-from worldmodel.kernels import doubling, triton
+from worldmodel.kernels import doubling, triton, winograd
+from worldmodel.kernels.backend import current_backend
 from worldmodel.kernels.convolution import Bias, direct, like_weights
 from worldmodel.kernels.dispatch import dispatch
 from worldmodel.kernels.doubling import Doubled
@@ -22,17 +24,25 @@ from worldmodel.kernels.rows import Row, Strip, Weights
 # 1 for each of a strip's rows that lies within the image, and 0 for padding.
 Inside = Float[Array, " rows"]
 # Each channel's sum over those rows, and its sum of squares, in float32.
-Moments = Float[Array, "views 2 outputs"]
+Moments = Float[Array, "views 2 measured"]
 Results = tuple[Doubled, Moments]
+CPU_SLICES = 8
 
 
 def moments_of(image: Array, inside: Array) -> Moments:
     """Row by row first, since one running sum of a whole picture would lose digits."""
     wide = image.astype(jnp.float32)
+    if current_backend().platform == "cpu":
+        # XLA's CPU back end vectorises sums of slices and products, and is eight times as slow at such a reduction.
+        views, rows, columns, channels = wide.shape
+        parts = jnp.unstack(wide.reshape(views, rows, math.gcd(columns, CPU_SLICES), -1), axis=2)
+        folded = (jnp.where(inside[:, None] > 0, sum(each**power for each in parts), 0) for power in (1, 2))
+        by_column = jnp.stack([jnp.ones(rows) @ each for each in folded], axis=1)
+        return by_column.reshape(views, 2, -1, channels).sum(axis=2)
     return _added_up(jnp.stack([wide.sum(axis=2), jnp.square(wide).sum(axis=2)], axis=2), inside)
 
 
-def _added_up(by_row: Float[Array, "views lines 2 outputs"], inside: Array) -> Moments:
+def _added_up(by_row: Float[Array, "views lines 2 measured"], inside: Array) -> Moments:
     return jnp.where(inside[:, None, None] > 0, by_row, 0).sum(axis=1)
 
 
@@ -50,6 +60,13 @@ def by_subpixel(
     above: Row, strip: Strip, below: Row, inside: Inside, weights: Weights, bias: Bias, *, interpret: bool
 ) -> Results:
     result = doubling.by_subpixel((above, strip, below), weights, lambda sums: (sums + bias).astype(strip.dtype))
+    return result, moments_of(result, inside.repeat(2))
+
+
+def by_winograd(
+    above: Row, strip: Strip, below: Row, inside: Inside, weights: Weights, bias: Bias, *, interpret: bool
+) -> Results:
+    result = winograd.convolved(doubling.doubled(above, strip, below), weights, bias)
     return result, moments_of(result, inside.repeat(2))
 
 
@@ -107,6 +124,7 @@ OP = Op(
     (
         Kernel("mosaic_tpu", ("tpu",), on_tpu, _fits_tpu),
         Kernel("subpixel", ("gpu", "cpu"), by_subpixel),
+        Kernel("winograd", ("cpu",), by_winograd, lambda *operands: winograd.suits(operands[-2])),
         triton.kernel(in_triton, is_expected=False),
     ),
     shared=3,

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
@@ -33,12 +34,12 @@ def group_normed(
     views, _, columns, channels = strip.shape
     own = moments_in(strip, strips) if moments is None else moments
     totals = strips.axis.sum(own.reshape(views, 2, groups, -1).sum(axis=-1))
-    mean, square = jnp.unstack(
-        totals.repeat(channels // groups, -1) / (strips.rows * columns * channels / groups), axis=1
-    )
+    # A product in place of `repeat`, which XLA would fuse into the pass over the pixels, and so keep that from vectors.
+    to_channels = np.eye(groups, dtype=np.float32).repeat(channels // groups, axis=1)
+    means = jnp.matmul(totals / (strips.rows * columns * channels / groups), to_channels, precision="highest")
+    mean, square = jnp.unstack(means, axis=1)
     gain = scale * jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + epsilon)
-    # Otherwise XLA works these out again for every pixel.
-    gain, offset = jax.lax.optimization_barrier((gain, shift - mean * gain))
+    offset = shift - mean * gain
     return (strip * gain[:, None, None] + offset[:, None, None]).astype(strip.dtype)
 
 

@@ -25,7 +25,7 @@ class Access:
                 raise UserError("--public lets anyone in, and a token is set too. Leave one of them out.")
             if len(token := token.strip()) < SHORTEST_TOKEN or not token.isprintable():
                 raise UserError(f"The token needs {SHORTEST_TOKEN} characters or more. Make one: openssl rand -hex 16")
-        return cls(token or ("" if is_public or _is_loopback(address) else secrets.token_hex(16)), is_public)
+        return cls(token or ("" if is_public or is_loopback(address) else secrets.token_hex(16)), is_public)
 
     def check(self, request: web.Request) -> None:
         # Browsers let any site open a socket to any server, and say in this header which site it is.
@@ -38,15 +38,15 @@ class Access:
                 text = "This server needs its token. Open the whole link that you were given."
                 raise web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
         # A proxy brings others in, and a site can point its own name at 127.0.0.1. Both show in `Host`.
-        elif not self.is_public and not _is_loopback(_without_port(request.host)):
+        elif not self.is_public and not is_loopback(without_port(request.host)):
             raise web.HTTPForbidden(text="This server is for its own machine. Start it with --token or --public.")
 
 
-def _without_port(host: str) -> str:
+def without_port(host: str) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     try:
         return name == "localhost" or ipaddress.ip_address(name).is_loopback
     except ValueError:

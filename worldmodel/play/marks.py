@@ -16,10 +16,9 @@ from worldmodel.core.spec import Spec
 from worldmodel.data.store import Episode, Episodes, append_episodes, create_store, is_store, writing_alone
 from worldmodel.files import in_bucket, make_folder, write_whole
 from worldmodel.pictures import split_views
-from worldmodel.play.room import Sent
+from worldmodel.play.room import GALLERY, Sent
 
 MAX_MARKS, MAX_BYTES = 1000, 2**31
-GALLERY = "gallery"
 SOURCE = {"marks": True}
 PAGE = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Marked moments</title>
 <style>body {{ font: 15px system-ui; margin: 2em; color: #f1e9df; background: #14110f }}

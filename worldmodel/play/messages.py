@@ -6,12 +6,17 @@ import re
 import secrets
 from collections.abc import Mapping
 
+import regex
+
 from worldmodel.core.errors import UserError, require_whole_number
 from worldmodel.core.spec import Action, Spec
 from worldmodel.play.world import Switches
 
 MAX_ID = 2**32 - 1
-MAX_NAME = 24
+# The longest emoji has ten.
+MAX_NAME, MOST_CODE_POINTS = 24, 16
+# Controls, and what would reorder the text around it. Joiners belong to some scripts, and tags to some flags.
+UNWANTED = regex.compile(r"(?V1)[[\p{Cc}\p{Cs}\p{Cf}]--[\u200c\u200d\U000e0020-\U000e007f]]")
 MAX_SECONDS = 86_400
 ROOM_ID = re.compile("[0-9a-f]{32}")
 
@@ -22,6 +27,8 @@ class Hold:
     action: Action
     seat: int | None
     """By default, the sender's first."""
+    seen: int | None = None
+    """The frame that the player was looking at."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +68,9 @@ def parse(text: object, spec: Spec) -> Message:
     match fields:
         case {"type": "input", "controls": dict(controls)}:
             require_whole_number("id", fields.get("id", 0), 0, MAX_ID)
+            require_whole_number("frame", fields.get("frame", 0), 0, MAX_ID)
             seat = _seats([fields["seat"]], spec)[0] if "seat" in fields else None
-            return Hold(fields.get("id", 0), spec.action(**controls), seat)
+            return Hold(fields.get("id", 0), spec.action(**controls), seat, fields.get("frame"))
         case {"type": "sit", "seats": list(seats)}:
             return Sit(_seats(seats, spec))
         case {"type": "pause", "paused": bool(paused)}:
@@ -121,8 +129,9 @@ def _seconds(value: object) -> float:
 
 
 def _name(text: str) -> str:
-    """On one line, without the characters that would reorder the text around it. Joiners belong to some scripts."""
-    return "".join(each for each in " ".join(text.split()) if each.isprintable() or each in "\u200c\u200d")[:MAX_NAME]
+    """On one line, and cut between whole characters, each of which may be many code points."""
+    characters = regex.findall(r"\X", UNWANTED.sub("", " ".join(text.split())))
+    return "".join(each for each in characters[:MAX_NAME] if len(each) <= MOST_CODE_POINTS)
 
 
 def _seats(numbers: list[object], spec: Spec) -> tuple[int, ...]:

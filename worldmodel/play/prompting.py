@@ -45,6 +45,7 @@ class Prompting:
             return web.Response(status=400, text=str(error))
         finally:
             self._under_way.discard(room)
-        own = wanted.for_player(room.seats.index(seat), room.editable.spec)
+        own = wanted.for_player(seat, room.editable.spec)
         room.edit(functools.partial(room.editable.prompt, own))
+        room.announce(seat, f"asked for {wanted.said}" if text else "took the prompt away")
         return web.Response(status=204, headers={"Understood": urllib.parse.quote(wanted.said)})

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,15 +24,16 @@ class Recorded(Protocol):
 
 
 class RealGame:
-    """A venue, and its only world. The game runs on the server's own thread, since many draw only where they began."""
+    """A backend, and its only world. The game runs on the server's thread, since many draw only where they began."""
 
     offered = at_first = Switches()
-    is_real, has_agent, past_seconds = True, False, 0
+    is_real, has_agent, past_seconds, revisable = True, False, 0, 0
     interpreter: Interpreter | None = None
 
     def __init__(self, game: Recorded) -> None:
         self._game, self.spec, self.fps = game, game.spec, game.spec.fps
         self._failure: Exception | None = None
+        self.about, self.variables = dict[str, Any](), dict[str, list[int]]()
 
     def enter(self) -> "RealGame":
         return self

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import math
 import secrets
 import time
@@ -20,8 +21,9 @@ from worldmodel.play.world import Editable, Frame, Move, Questing, RoomBackend, 
 SEAT_KEPT_SECONDS = 60
 # A world that has run for this long is worth keeping, though no control was touched.
 WATCHED_SECONDS = 3
-# How far back a mark reaches.
-MARK_SECONDS, MAX_MARK_FRAMES = 4, 128
+# How far back a mark reaches, and the folder that shows them.
+MARK_SECONDS, MAX_MARK_FRAMES, GALLERY = 4, 128, "gallery"
+EVENTS_KEPT = 4
 
 
 class Sent(NamedTuple):
@@ -68,7 +70,8 @@ class Room:
         self.switches, self._offered, self._has_agent = backend.at_first, backend.offered, backend.has_agent
         self.frames, self._was_touched, self._spec = 0, False, backend.spec
         # What the ticker is to do to the world before its next step.
-        self.change: Callable[[], Awaitable[None]] | None = self.world.restart
+        self.change: Callable[[], Awaitable[Any]] | None = self.world.restart
+        self.events, self._event_ids = collections.deque[dict[str, Any]](maxlen=EVENTS_KEPT), itertools.count(1)
         self.lately = collections.deque[Sent](maxlen=min(MAX_MARK_FRAMES, round(MARK_SECONDS * backend.spec.fps) + 2))
         self.last_reset, self.opened = -math.inf, time.monotonic()
         self.last_left = self.opened
@@ -131,24 +134,33 @@ class Room:
                     self.seats[number].inputs.release()
             case _ if not own:
                 raise UserError("You are watching. Take a seat to play.")
-            case messages.Hold(_, action, seat):
+            case messages.Hold(_, action, seat, seen):
                 if seat is not None and seat not in own:
                     raise UserError(f"Player {seat + 1}'s seat is not yours.")
-                self.seats[own[0] if seat is None else seat].inputs.hold(action)
+                self.seats[own[0] if seat is None else seat].inputs.hold(action, None if seen is None else seen + 1)
                 self._was_touched |= bool(np.any(action != self._spec.action()))
             case Switches():
-                for name, wanted, offered in zip(Switches._fields, message, self._offered, strict=True):
-                    if wanted and not offered:
-                        raise UserError(f"This server has no {name} switch for this game.")
+                if missing := [name for name, on in message._asdict().items() if on > getattr(self._offered, name)]:
+                    raise UserError(f"This server has no {missing[0]} switch for this game.")
+                for name, wanted in message._asdict().items():
+                    if wanted != getattr(self.switches, name):
+                        self.announce(own[0], f"switched {name} {'on' if wanted else 'off'}")
                 self.switches = message
             case messages.Reset():
                 self.change = self.world.restart
+                self.announce(own[0], "reset the world")
             case messages.Rewind(seconds):
                 self.go_back_to(self, seconds)
+                self.announce(own[0], f"went back {seconds:g} s")
             case messages.AskForQuest():
                 if not isinstance(self.world, Questing):
                     raise UserError("This is the real game, which has no quests.")
                 self.world.ask_for_quest(own[0])
+
+    def announce(self, seat: int | None, text: str) -> None:
+        """What a seat's player did, or with none, something that happened."""
+        name = "" if seat is None else self.seats[seat].name
+        self.events.append({"id": next(self._event_ids), "seat": seat, "name": name, "text": text})
 
     def quest_of(self, guest: Guest) -> dict[str, Any] | None:
         own = self.seats_of(guest)
@@ -157,14 +169,15 @@ class Room:
     def go_back_to(self, source: "Room", seconds: float) -> None:
         self.edit(functools.partial(self.editable.resume, source.editable.earlier(seconds)))
 
-    def edit(self, change: Callable[[], Awaitable[None]]) -> None:
+    def edit(self, change: Callable[[], Awaitable[Any]]) -> None:
         self.change, self._was_touched = change, True
 
     def move(self) -> Move:
         """For the next frame. A seat with nobody in it is at rest."""
-        self.frames += 1
-        action = np.stack([seat.inputs.take() for seat in self.seats])
-        return Move(self.world, action, self.switches, np.array([seat.is_free for seat in self.seats]))
+        frame, self.frames = self.frames, self.frames + 1
+        first = min(seat.inputs.place(frame - self.world.revisable, frame) for seat in self.seats)
+        *revised, action = (np.stack([seat.inputs.at(each) for seat in self.seats]) for each in range(first, frame + 1))
+        return Move(self.world, action, self.switches, np.array([seat.is_free for seat in self.seats]), revised)
 
     def describe(self) -> dict[str, Any]:
         """What anyone in the room may know."""

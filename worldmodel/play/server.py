@@ -1,136 +1,109 @@
-"""The aiohttp application: the page, a WebSocket into a room, and what an operator looks at."""
+"""The aiohttp application: the page, and each model's routes. The first is at the root, and others under /models."""
 
 import asyncio
-import contextlib
 import errno
+import ipaddress
 import pathlib
 import signal
 import socket
-import time
 import urllib.parse
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import prometheus_client
-from aiohttp import WSCloseCode, web
+import psutil
+from aiohttp import web
 from etils import epath
 
 from worldmodel.core.errors import UserError, require_whole_number
-from worldmodel.play.access import Access
-from worldmodel.play.feedback import Feedback
-from worldmodel.play.lobby import USUAL_ROOMS, Lobby
-from worldmodel.play.messages import Arrival
-from worldmodel.play.prompting import Prompting
+from worldmodel.play.access import Access, is_loopback, without_port
+from worldmodel.play.lobby import USUAL_ROOMS
+from worldmodel.play.model_server import ModelServer, Served
 from worldmodel.play.snapshots import Snapshots
-from worldmodel.play.uploads import Uploads
-from worldmodel.play.visitor import Excess, Visitor
-from worldmodel.play.world import Finished, RoomBackend
+from worldmodel.play.world import RoomBackend
 
 PAGE = pathlib.Path(__file__).with_name("page")
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'self'",
     "Referrer-Policy": "no-referrer",
 }
-MAX_CONNECTIONS = 256
-MAX_MESSAGE_BYTES = 16 * 1024
-HEARTBEAT_SECONDS = 20
-STALLED_SECONDS = 10
-LAST_SAVE_SECONDS = 5
+# The method, the path, and the `ModelServer`'s handler.
+ROUTES = (
+    ("GET", "play", "play"),
+    ("GET", "rooms", "rooms"),
+    ("GET", "healthz", "health"),
+    ("GET", "metrics", "metrics"),
+    ("GET", r"gallery/{file:(\d+\.webp)?}", "gallery"),
+    ("POST", "picture", "picture"),
+    ("POST", "prompt", "prompt"),
+    ("DELETE", "prompt", "prompt"),
+    ("POST", "feedback", "feedback"),
+)
+# By name: one that is ready, or what makes it once a player asks for it.
+Others = Mapping[str, Served | Callable[[], Served]]
 
 
-class Server:
-    def __init__(self, lobby: Lobby, access: Access) -> None:
-        self._lobby, self._access = lobby, access
-        self._visitors: set[Visitor] = set()
-        self._jobs: list[asyncio.Task[None]] = []
-        self._is_draining = False
-        self._failure: Exception | None = None
+class Site:
+    def __init__(self, first: Served, others: Others, access: Access, rooms: int, address: str) -> None:
+        self._first, self._others, self._access, self._rooms, self._address = first, others, access, rooms, address
+        self._servers = {"": ModelServer(first, access, rooms, self._told)}
+        self._loading: dict[str, asyncio.Task[None]] = {}
 
-    async def page(self, _: web.Request) -> web.FileResponse:
+    async def page(self, request: web.Request) -> web.FileResponse:
+        self._named(request)
         return web.FileResponse(PAGE / "index.html", headers=PAGE_HEADERS)
 
-    async def health(self, _: web.Request) -> web.Response:
-        if self._is_draining or time.monotonic() > self._lobby.ticker.last_tick + STALLED_SECONDS:
-            raise web.HTTPServiceUnavailable(text="draining\n" if self._is_draining else "stalled\n")
-        return web.Response(text="ok\n")
+    def handler(self, name: str) -> Any:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            if (model := self._named(request)) not in self._servers:
+                self._access.check(request)
+                raise web.HTTPServiceUnavailable(text=self._not_ready(model))
+            return await getattr(self._servers[model], name)(request)
 
-    async def metrics(self, request: web.Request) -> web.Response:
-        self._access.check(request)
-        text = prometheus_client.generate_latest(self._lobby.metrics.registry)
-        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+        return handle
 
-    async def rooms(self, request: web.Request) -> web.Response:
-        self._access.check(request)
-        listed = [room.describe() for room in self._lobby.rooms.values() if room.is_listed and room.guests]
-        fields = {"spec": self._lobby.backend.spec.to_json(), "rooms": listed}
-        return web.json_response(fields, headers={"Cache-Control": "no-store"})
+    def _named(self, request: web.Request) -> str:
+        if (model := request.match_info.get("model", "")) and model not in self._others:
+            raise web.HTTPNotFound(text="This server has no such model.")
+        return model
 
-    async def play(self, request: web.Request) -> web.WebSocketResponse:
-        self._access.check(request)
-        # Pings are answered by the visitor, so that they count against its limits.
-        connection = web.WebSocketResponse(
-            max_msg_size=MAX_MESSAGE_BYTES, heartbeat=HEARTBEAT_SECONDS, compress=False, autoping=False
+    def _not_ready(self, model: str) -> str:
+        loading = self._loading[model] = self._loading.get(model) or asyncio.create_task(self._load(model))
+        if not loading.done():
+            return f"Compiling {model}, which takes up to a minute …"
+        return f"{model} can't be served: {loading.exception()}"
+
+    async def _load(self, model: str) -> None:
+        given = self._others[model]
+        server = ModelServer(
+            given if isinstance(given, Served) else await asyncio.to_thread(given),
+            self._access,
+            self._rooms,
+            self._told,
         )
-        await connection.prepare(request)
-        visitor, is_penalised = Visitor(connection, request, self._lobby.backend, self._lobby.metrics), False
-        self._visitors.add(visitor)
-        try:
-            with contextlib.suppress(ConnectionError):
-                await self._host(visitor, request)
-        except (UserError, Excess) as reason:
-            self._lobby.metrics.refused.inc()
-            visitor.dismiss(str(reason))
-            is_penalised = isinstance(reason, Excess)
-        finally:
-            self._visitors.discard(visitor)
-        await visitor.part(is_penalised)
-        return connection
+        await server.start()
+        self._servers[model] = server
 
-    async def _host(self, visitor: Visitor, request: web.Request) -> None:
-        if self._is_draining:
-            raise UserError("The server is stopping.")
-        if len(self._visitors) > MAX_CONNECTIONS:
-            raise UserError(f"The server is full, with {MAX_CONNECTIONS} connections. Try again later.")
-        room = await self._lobby.admit(visitor, Arrival.of(request.query, self._lobby.backend.spec))
-        try:
-            await visitor.attend(room, self._lobby.ticker.hurry)
-        finally:
-            self._lobby.drop(visitor, room)
+    def _told(self, request: web.Request) -> dict[str, Any]:
+        """Paths are relative to the page, so that a proxy may serve it under any prefix."""
+        model = request.match_info.get("model", "")
+        root, paths = "../../" if model else "./", {"": self._first.backend.about.get("name", "")}
+        paths |= {f"models/{urllib.parse.quote(name, safe='')}/": name for name in self._others}
+        models = [{"name": name, "path": root + path} for path, name in paths.items()]
+        # Whoever came by another name knows an address already.
+        return {"models": models, "address": self._address * is_loopback(without_port(request.host))}
 
     async def start(self, _: web.Application) -> None:
-        ticker = self._lobby.ticker
-        jobs = ticker.tick, ticker.hand_out, ticker.spread_news, self._lobby.keep_house
-        self._jobs = [asyncio.create_task(self._or_stop(job)) for job in jobs]
-
-    async def _or_stop(self, job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        try:
-            await job()
-        except Finished as reason:
-            for visitor in self._visitors:
-                visitor.dismiss(str(reason))
-        except Exception as error:
-            self._failure = error
-        asyncio.get_running_loop().call_soon(_stop_serving)
+        await self._servers[""].start()
+        for model in (name for name, each in self._others.items() if isinstance(each, Served)):
+            await self._load(model)
 
     async def drain(self, _: web.Application) -> None:
-        """The rooms are saved before the pages are told, so whichever server they go to has the very last frame."""
-        self._is_draining = True
-        # After a failure a world may be half stepped, and its last snapshot is the better one.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LAST_SAVE_SECONDS):
-                async with self._lobby.ticker.between_ticks:
-                    self._jobs[0].cancel()
-                if self._failure is None:
-                    await self._lobby.save()
-        for job in self._jobs:
-            job.cancel()
-        for visitor in self._visitors:
-            visitor.dismiss("The server is stopping. Waiting for it to come back…", WSCloseCode.SERVICE_RESTART)
+        for loading in self._loading.values():
+            loading.cancel()
+        await asyncio.gather(*(server.drain() for server in self._servers.values()))
 
     async def close(self, _: web.Application) -> None:
-        self._lobby.backend.close()
-        if self._failure:
-            raise self._failure
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
 
 
 def make_app(
@@ -139,30 +112,35 @@ def make_app(
     rooms: int = USUAL_ROOMS,
     snapshots: Snapshots | None = None,
     feedback: epath.Path | None = None,
+    others: Others | None = None,
+    address: str = "",
 ) -> web.Application:
-    lobby, access = Lobby(backend, rooms, snapshots), access or Access()
-    server, app = Server(lobby, access), web.Application()
-    app.router.add_post("/picture", Uploads(lobby.rooms, access).receive)
-    prompting = Prompting(backend.interpreter, lobby.rooms, access)
-    app.add_routes([web.post("/prompt", prompting.receive), web.delete("/prompt", prompting.receive)])
-    app.router.add_post("/feedback", Feedback(feedback, backend.spec, lobby.rooms, access).receive)
-    routes = {
-        "/": server.page,
-        "/play": server.play,
-        "/rooms": server.rooms,
-        "/healthz": server.health,
-        "/metrics": server.metrics,
-    }
-    app.add_routes([*(web.get(path, handler) for path, handler in routes.items()), web.static("/page", PAGE)])
-    app.on_startup.append(server.start)
-    app.on_shutdown.append(server.drain)
-    app.on_cleanup.append(server.close)
+    """`address` is the one at which other machines find it, if they can."""
+    site, app = (
+        Site(Served(backend, snapshots, feedback), others or {}, access or Access(), rooms, address),
+        web.Application(),
+    )
+    for prefix in ("/", "/models/{model}/"):
+        app.add_routes([web.route(method, prefix + path, site.handler(name)) for method, path, name in ROUTES])
+        app.router.add_get(prefix, site.page)
+    app.router.add_static("/page", PAGE)
+    for name in others or ():
+        app.router.add_static(f"/models/{urllib.parse.quote(name, safe='')}/page", PAGE)
+    app.on_startup.append(site.start)
+    app.on_shutdown.append(site.drain)
+    app.on_cleanup.append(site.close)
     return app
 
 
-def _stop_serving() -> None:
-    """As aiohttp itself does on Ctrl-C."""
-    raise web.GracefulExit
+def _for_other_machines(host: str) -> str:
+    """From this machine's own interfaces, with nothing sent."""
+    if not ipaddress.ip_address(host).is_unspecified:
+        return "" if is_loopback(host) else host
+    is_up = {name for name, each in psutil.net_if_stats().items() if each.isup}
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    found = (each for name, all_of_it in psutil.net_if_addrs().items() if name in is_up for each in all_of_it)
+    addresses = (ipaddress.ip_address(each.address) for each in found if each.family == family)
+    return next((str(each) for each in addresses if not (each.is_loopback or each.is_link_local)), "")
 
 
 async def _ignore_sigterm(_: web.Application) -> None:
@@ -190,15 +168,17 @@ def serve(
     rooms: int = USUAL_ROOMS,
     snapshots: Snapshots | None = None,
     feedback: epath.Path | None = None,
+    others: Others | None = None,
 ) -> None:
     """Until Ctrl-C or SIGTERM, or until a real game is finished."""
     host, port = listener.getsockname()[:2]
     access = access or Access.on(host)
+    address = _for_other_machines(host)
     # Not every browser opens the address that stands for them all.
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, str(host))
     url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     # After the #, which a browser sends to no server and no log.
     url += f"#token={urllib.parse.quote(access.token, safe='')}" if access.token else ""
-    app = make_app(backend, access, rooms, snapshots, feedback)
+    app = make_app(backend, access, rooms, snapshots, feedback, others, f"[{address}]" if ":" in address else address)
     app.on_shutdown.insert(0, _ignore_sigterm)
     web.run_app(app, sock=listener, print=lambda _: print(f"Play at {url}", flush=True), shutdown_timeout=3)

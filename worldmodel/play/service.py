@@ -5,7 +5,7 @@ import concurrent.futures
 import functools
 import itertools
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,16 +17,19 @@ from worldmodel.engine.engine import Engine
 from worldmodel.engine.past import Copy, Past
 from worldmodel.engine.speculation import Moment, Speculator, as_arrays
 from worldmodel.pictures import split_views
+from worldmodel.play.about import about
 from worldmodel.play.ahead import Made, NextFrame, compressed, made
 from worldmodel.play.questing import QuestFinder, RoomQuests
+from worldmodel.play.rollback import USUAL_ROLLBACK, Rollback, Step, reach
 from worldmodel.play.world import Arrays, Frame, Move, Switches
 from worldmodel.prompts.request import Request
 from worldmodel.quests.pacing import Pacer
 from worldmodel.quests.quests import Wording
 
 Result = TypeVar("Result")
-# Of each chip, for one room's past. The usual 64 rooms then take 1 GiB.
+# Of each chip, for one room's past, and again for its last few frames. The usual 64 rooms then take up to 2 GiB.
 ROOM_PAST_BYTES = 2**24
+TRIED_FRAMES = 3
 
 
 class Service:
@@ -40,7 +43,9 @@ class Service:
         fps: float | None,
         batch: int,
         storyteller: Wording | None,
+        worker: concurrent.futures.Executor | None,
     ) -> None:
+        self.about, self.rollback_frames = dict[str, Any](), 0
         self.spec, self.fps, self.speculator = engine.spec, fps or engine.spec.fps, Speculator(engine, guesses)
         self.offered = Switches(engine.program.options.extrapolate > 0, guesses > 0, engine.program.plays_itself)
         self.context_frames, self.has_agent = engine.config.dynamics.context_frames, engine.has_agent
@@ -49,7 +54,7 @@ class Service:
         self.new_pacer = functools.partial(Pacer, engine) if Pacer.suits(engine) else None
         self.at_first, self.seeds = at_first or self.offered._replace(autopilot=False), itertools.count()
         # One thread runs the engine, in the order asked, so the sockets stay responsive.
-        self.worker = concurrent.futures.ThreadPoolExecutor(1)
+        self.worker = worker or concurrent.futures.ThreadPoolExecutor(1)
         # Each size is a program. They double, so a step never has as many empty rows as rooms, `data` apart.
         self.sizes = [self.speculator.width]
         while self.sizes[-1] < batch:
@@ -67,9 +72,14 @@ class Service:
         fps: float | None = None,
         batch: int = 1,
         storyteller: Wording | None = None,
+        worker: concurrent.futures.Executor | None = None,
+        rollback: float = USUAL_ROLLBACK,
     ) -> "Service":
-        """Compiles all that play can need, for up to `batch` rooms in a step. By default, both shortcuts are on."""
-        service = cls(engine, guesses, at_first, fps, batch, storyteller)
+        """Compiles all that play can need, for up to `batch` rooms in a step. By default, both shortcuts are on.
+
+        Services that share devices share a `worker`. `rollback` is the most seconds that a late input goes back.
+        """
+        service = cls(engine, guesses, at_first, fps, batch, storyteller, worker)
         speculator, start = service.speculator, service.template
         if guesses:
             speculator.guesses(start)
@@ -81,6 +91,8 @@ class Service:
             compressed(outcome)
             if service.offered.autopilot:
                 speculator.suggestions([start, outcome.moment])
+        service.rollback_frames = reach(speculator, start, service.fps, rollback, ROOM_PAST_BYTES)
+        service.about = about(engine) | {"rollback_frames": service.rollback_frames}
         return service
 
     def empty_past(self) -> Past[Awaitable[Moment]]:
@@ -94,6 +106,8 @@ class Service:
         # Or a world that stands still would keep the whole of its last batch in memory.
         for world in self._stepped - worlds:
             await world.stand_apart()
+        for move in moves:
+            await cast(ModelWorld, move.world).revise(move.revised)
         for world in worlds:
             await world.give_prizes()
         self._stepped, most = worlds, self.sizes[-1]
@@ -110,7 +124,7 @@ class Service:
                 world.next.abandon()
             moments, size = [world.next.moment for world in worlds], next(s for s in self.sizes if s >= len(moves))
             results = await made(self.worker, self.speculator.play_together, moments, actions, extrapolates, size)
-        return [world.move_on(result, action) for world, result, action in zip(worlds, results, actions, strict=True)]
+        return [world.move_on(*each) for world, *each in zip(worlds, results, actions, moves, strict=True)]
 
     async def _piloted(self, worlds: list["ModelWorld"], moves: list[Move]) -> list[np.ndarray]:
         """The actions, with the model's own in any seat that it plays."""
@@ -138,15 +152,32 @@ class ModelWorld:
         # Until its first restart, which comes before its first step.
         self.next = NextFrame(self._speculator, service.worker, service.template)
         self.spec, self._frame = service.spec, 0
-        self._past = service.empty_past()
+        self._past, self._rollback = (
+            service.empty_past(),
+            Rollback(self._speculator, service.worker, service.rollback_frames),
+        )
+        self.variables: dict[str, list[int]] = {}
         self._quests = service.quest_finder and RoomQuests(service.quest_finder, secrets.randbits(32))
         self.pacer = service.new_pacer and service.new_pacer()
         # As JPEGs, which have been made in any case.
         self._recent: tuple[tuple[Awaitable[bytes], np.ndarray], ...] = ()
 
-    def move_on(self, result: Made, action: np.ndarray) -> Frame:
+    @property
+    def revisable(self) -> int:
+        return len(self._rollback)
+
+    async def revise(self, asked: Sequence[np.ndarray]) -> None:
+        if self._rollback.differs(asked):
+            self.next.abandon()
+            self._point_at(await self._rollback.replayed(asked))
+
+    def move_on(self, result: Made, action: np.ndarray, move: Move) -> Frame:
         action = action.reshape(self.spec.players, -1)
-        self.go_to(result.outcome.moment)
+        self._point_at(result.outcome.moment)
+        self._rollback.add(Step(move.action, action, move.switches.extrapolate), self.next.moment)
+        if (values := result.outcome.values) is not None:
+            each = zip(self.spec.variable_details, values.T.tolist(), strict=True)
+            self.variables = {variable.name: [*map(round, own)] for variable, own in each if variable.is_whole}
         if self._quests:
             self._quests.observe(self.next.moment, action)
             self._quests.search(lambda: self._on_worker(self._speculator.copy, self.next.moment))
@@ -159,18 +190,33 @@ class ModelWorld:
         return Frame(result.jpeg, result.outcome.skipped, result.was_guessed, action)
 
     def go_to(self, moment: Moment) -> None:
+        """By anything but a step, so that no input can go back past it."""
+        self._point_at(moment)
+        self._rollback.begin(moment)
+
+    def _point_at(self, moment: Moment) -> None:
         self.next.abandon()
         self.next = NextFrame(self._speculator, self._service.worker, moment)
 
     async def restart(self) -> None:
         await self.start_from(())
 
-    async def start_from(self, context: Context | tuple[()]) -> None:
+    async def start_from(self, context: Context | tuple[()]) -> str | None:
         self.go_to(await self._on_worker(self._speculator.start, next(self._service.seeds), context, self.next.moment))
         self._recent = ()
         self._drop_quests()
         if self.pacer and not (context and context.is_same_world):
             self.pacer.restart()
+        if context and not context.is_kept_in(await self._on_worker(self._tried, self.next.moment)):
+            return "This model can't draw that picture: it knows only the world that it learned."
+        return None
+
+    def _tried(self, moment: Moment) -> Views:
+        """What a copy looks like after a few frames at rest."""
+        outcome = self._speculator.suppose(moment, [self._speculator.rest], False)[0]
+        for _ in range(TRIED_FRAMES - 1):
+            outcome = self._speculator.play(outcome.moment, [self._speculator.rest], False)[0]
+        return np.asarray(outcome.frames)[0]
 
     async def prompt(self, request: Request) -> None:
         self.go_to(await self._on_worker(self._speculator.prompted, self.next.moment, request))
@@ -215,7 +261,7 @@ class ModelWorld:
 
     async def stand_apart(self) -> None:
         if self.next.moment.company > 1:
-            self.go_to(await self._on_worker(self._speculator.copy, self.next.moment))
+            self._point_at(await self._on_worker(self._speculator.copy, self.next.moment))
 
     def look_ahead(self, after: Callable[[], Awaitable[None]], switches: Switches) -> None:
         if switches.speculate:

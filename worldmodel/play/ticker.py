@@ -80,7 +80,8 @@ class Ticker:
         if room is None or room.change is None or now < room.last_reset + RESET_SECONDS:
             return None
         change, room.change, room.last_reset = room.change, None, now
-        await change()
+        if outcome := await change():
+            room.announce(None, outcome)
         return room
 
     async def hand_out(self) -> None:

@@ -10,7 +10,7 @@ from aiohttp import web
 from worldmodel.core.errors import UserError
 from worldmodel.engine.editing import MAX_PICTURE_BYTES, TOO_LARGE, Context, as_views, read_picture
 from worldmodel.play.access import Access
-from worldmodel.play.room import Room, Seat
+from worldmodel.play.room import Room
 from worldmodel.play.world import Editable
 
 # A picture can take a second to decode and 1 GB while it does, so they take turns. So many may be under way.
@@ -25,7 +25,7 @@ class Uploads:
 
     async def receive(self, request: web.Request) -> web.Response:
         self._access.check(request)
-        room, _ = seat_of(request, self._rooms)
+        room, seat = seat_of(request, self._rooms)
         if (request.content_length or 0) > MAX_PICTURE_BYTES:
             return web.Response(status=413, text=TOO_LARGE)
         if room.change or room in self._under_way or len(self._under_way) >= MAX_UPLOADS:
@@ -45,14 +45,15 @@ class Uploads:
         finally:
             self._under_way.discard(room)
         room.edit(functools.partial(room.editable.start_from, context))
+        room.announce(seat, "pasted a picture" if context.is_same_world else "started the world from a picture")
         return web.Response(status=204)
 
 
-def seat_of(request: web.Request, rooms: Mapping[str, Room]) -> tuple[Room, Seat]:
+def seat_of(request: web.Request, rooms: Mapping[str, Room]) -> tuple[Room, int]:
     room, key = rooms.get(request.query.get("room", "")), request.query.get("key", "").encode(errors="replace")
-    for seat in room.seats if room and key else ():
+    for number, seat in enumerate(room.seats if room and key else ()):
         if room and secrets.compare_digest(seat.key.encode(), key):
-            return room, seat
+            return room, number
     raise web.HTTPForbidden(text="Only a seated player can do that.")
 
 

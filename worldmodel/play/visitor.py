@@ -12,12 +12,11 @@ from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
 from worldmodel.core.errors import UserError
 from worldmodel.play import messages
+from worldmodel.play.link import Link
 from worldmodel.play.metrics import Metrics
 from worldmodel.play.room import Room, new_key
-from worldmodel.play.world import Frame, RoomBackend
+from worldmodel.play.world import Frame, RoomBackend, coarser
 
-# A frame goes out only while the page has shown all but this many. So frames never queue in the network either.
-FRAMES_IN_FLIGHT = 3
 MOST_IN_A_SECOND = {"messages": 1000, "bytes": 256 * 1024, "faulty messages": 20}
 GOODBYE_SECONDS = 1.0
 # A client that breaks a limit is left unread for this long before it is cut off, so it doesn't come straight back.
@@ -48,7 +47,7 @@ class Visitor:
         self.name, self.key, self.is_paused = "", new_key(), False
         self.has_lost_world = False
         """Whether it came back with a key to a room that had closed."""
-        self._input_id, self._in_flight = 0, 0
+        self._input_id, self._link = 0, Link()
         self._arrived: float | None = None
         self._newest: tuple[Ticket, Frame, bytes] | None = None
         self._told: dict[str, Any] = {}
@@ -57,8 +56,8 @@ class Visitor:
         self._second, self._used = 0, collections.Counter[str]()
         self._farewell: asyncio.Future[tuple[str, WSCloseCode]] = asyncio.get_running_loop().create_future()
 
-    async def attend(self, room: Room, on_input: Callable[[], None]) -> None:
-        """Returns when the page goes away, or has to."""
+    async def attend(self, room: Room, on_input: Callable[[], None], site: dict[str, Any]) -> None:
+        """Returns when the page goes away, or has to. `site` is what the server adds to the hello."""
         self._told = self._view(room, room.describe())
         hello: dict[str, Any] = {
             "type": "hello",
@@ -66,6 +65,7 @@ class Visitor:
             "recording": self._backend.is_real,
         }
         hello |= {"past_seconds": self._backend.past_seconds, "world_lost": self.has_lost_world}
+        hello |= self._backend.about | site
         if interpreter := self._backend.interpreter:
             hello["prompts"] = {"menu": interpreter.menu, "free_text": interpreter.takes_free_text}
             hello["prompts"]["known"] = interpreter.known
@@ -109,6 +109,7 @@ class Visitor:
     def show(self, ticket: Ticket, frame: Frame, jpeg: bytes) -> None:
         if self._newest is not None:
             self._metrics.dropped.inc()
+            self._link.dropped()
         self._newest = ticket, frame, jpeg
         self._may_send.set()
 
@@ -119,7 +120,8 @@ class Visitor:
             self._may_send.set()
 
     def _view(self, room: Room, description: dict[str, Any]) -> dict[str, Any]:
-        return {"room": description, "seats": room.seats_of(self), "key": self.key, "quest": room.quest_of(self)}
+        own = {"seats": room.seats_of(self), "key": self.key, "quest": room.quest_of(self)}
+        return {"room": description, "variables": room.world.variables, "events": [*room.events]} | own
 
     async def _listen(self, room: Room, on_input: Callable[[], None]) -> None:
         async for received in self._socket:
@@ -141,7 +143,7 @@ class Visitor:
         elif received.type is WSMsgType.PONG:
             pass
         elif isinstance(message := messages.parse(received.data, self._backend.spec), messages.Shown):
-            self._in_flight = max(0, self._in_flight - 1)
+            self._link.shown(time.monotonic())
             self._may_send.set()
         else:
             room.obey(self, message)
@@ -163,9 +165,11 @@ class Visitor:
             if self._news is not None:
                 news, self._news = self._news, None
                 await self._socket.send_json({"type": "room"} | news)
-            if self._newest is not None and self._in_flight < FRAMES_IN_FLIGHT:
+            if self._newest is not None and self._link.has_room:
                 (ticket, frame, jpeg), self._newest = self._newest, None
-                self._in_flight += 1
+                if quality := self._link.quality:
+                    jpeg = await asyncio.to_thread(coarser, jpeg, quality)
+                self._link.sent(time.monotonic())
                 seconds, flags = (
                     time.perf_counter() - ticket.since,
                     SKIPPED * frame.was_skipped + GUESSED * frame.was_guessed,

@@ -1,6 +1,6 @@
 """What the server needs of whatever it serves: a model, or a real game."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -36,6 +36,16 @@ class Finished(Exception):
 
 
 class World(Protocol):
+    @property
+    def revisable(self) -> int:
+        """How many of its last frames it can make again, with other actions."""
+        ...
+
+    @property
+    def variables(self) -> dict[str, list[int]]:
+        """Each player's counts and flags, as the last frame shows them."""
+        ...
+
     async def restart(self) -> None: ...
 
     def look_ahead(self, after: Callable[[], Awaitable[None]], switches: Switches) -> None:
@@ -67,12 +77,13 @@ class Editable(Protocol):
         """Its last few frames."""
         ...
 
-    async def start_from(self, context: Context) -> None: ...
+    async def start_from(self, context: Context) -> str | None:
+        """Returns what the players should know of how that went."""
 
     async def prompt(self, request: Request) -> None: ...
 
     def earlier(self, seconds: float) -> Any:
-        """A past for any world of its venue to `resume`. It ends that long ago, or as long ago as is remembered."""
+        """A past for any world of its backend to `resume`. It ends that long ago, or as long ago as is remembered."""
         ...
 
     async def resume(self, past: Any) -> None: ...
@@ -94,6 +105,8 @@ class Move(NamedTuple):
     switches: Switches
     is_free: Bool[np.ndarray, " players"]
     """Which seats have nobody in them, or on the way back."""
+    revised: Sequence[np.ndarray] = ()
+    """The actions that the last few frames should have had, now that late inputs are in."""
 
 
 class RoomBackend(Protocol):
@@ -101,6 +114,8 @@ class RoomBackend(Protocol):
 
     spec: Spec
     fps: float
+    about: dict[str, Any]
+    """What the page says of the game, and of how it runs."""
     offered: Switches
     at_first: Switches
     has_agent: bool
@@ -122,3 +137,7 @@ class RoomBackend(Protocol):
 def as_jpeg(views: UInt8[np.ndarray, "players height width 3"]) -> bytes:
     """All the players' views, side by side."""
     return simplejpeg.encode_jpeg(np.ascontiguousarray(contact_sheet(views[None, None])), JPEG_QUALITY)
+
+
+def coarser(jpeg: bytes, quality: int) -> bytes:
+    return simplejpeg.encode_jpeg(simplejpeg.decode_jpeg(jpeg), quality, colorsubsampling="420")

@@ -19,6 +19,7 @@ from worldmodel.core.head import HeadConfig
 from worldmodel.core.schedule import Imagination, Painting, Schedule
 from worldmodel.core.spec import Spec
 from worldmodel.engine.config import ModelConfig
+from worldmodel.engine.model import About
 from worldmodel.engine.options import MAX_STEPS
 from worldmodel.heads.action_predictor import ActionPredictorConfig
 from worldmodel.heads.agent import AgentConfig
@@ -108,6 +109,7 @@ class Preset:
     reader_training: Schedule = dataclasses.field(default=Schedule(1000, 32, 5e-3, save_every=2000), kw_only=True)
     sketch_training: Schedule = dataclasses.field(default=Schedule(4000, 64, 6e-3, save_every=2000), kw_only=True)
     """If the world model has a sketch, and the store has variables."""
+    about: About = dataclasses.field(default=About(), kw_only=True)
     lora: int = dataclasses.field(default=0, kw_only=True)
     """With --init, the rank of the LoRA adapters that are trained in place of the world model's matrices, such as 8."""
 

@@ -127,7 +127,15 @@ class Trainer:
         config = self.config.with_parts(**dict.fromkeys(self.config.heads) | configs)
         abstract = config.abstract()
         parts = {part: filled(abstract[part], weights[part]) for part in configs}
-        return Model(config, parts, self._starts[0], self.store.fingerprint, self._starts[1], self.built_on)
+        return Model(
+            config,
+            parts,
+            self._starts[0],
+            self.store.fingerprint,
+            self._starts[1],
+            self.built_on,
+            about=self.preset.about,
+        )
 
     def _context(self) -> RunContext:
         if self._latents is None:

@@ -1,5 +1,6 @@
 // The socket, which comes back by itself to the same room and the same seats, and the links that lead there.
 
+const HEADER_BYTES = 16;
 const RETRY_MS = 500;
 const REFUSED_RETRY_MS = 2000;
 const POLICY_VIOLATION = 1008;
@@ -11,10 +12,10 @@ const token = fragment.get("token") ?? "";
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const given = (fields) => new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
 
-export const invitation = { room: fragment.get("room"), key: fragment.get("seat") };
-export const linkTo = (room, seat) => new URL("#" + given({ room, seat, token }), location.href).href;
+export const invitation = { room: fragment.get("room"), key: fragment.get("seat"), ...(fragment.has("watch") && { seats: [] }) };
+export const linkTo = (room, seat, more) => new URL("#" + given({ room, seat, ...more, token }), location.href).href;
 export const branch = { from: fragment.get("from"), back: fragment.get("back") };
-export const branchLink = (room, from, back) => new URL("#" + given({ room, from, back, token }), location.href).href;
+export const branchLink = (room, from, back) => linkTo(room, "", { from, back });
 // The page names the room, so that a proxy can choose its server from the very first request.
 export const newRoom = () =>
   Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -36,12 +37,20 @@ export function remembered(storage, name, value) {
 export async function fetchRooms(onError) {
   for (;;) {
     const answer = await fetch("rooms?" + given({ token })).catch(() => {});
-    const isRefused = [401, 403].includes(answer?.status);
+    // A model that is still compiling says so too. A proxy answers with a page of its own.
+    const isRefused = !answer?.ok && answer?.headers.get("Content-Type")?.startsWith("text/plain");
     const body = await (isRefused ? answer.text() : answer?.json())?.catch(() => {});
     if (answer?.ok && body) return body;
     onError(isRefused ? body : GONE);
     await sleep(isRefused ? REFUSED_RETRY_MS : RETRY_MS);
   }
+}
+
+function parsed(buffer) {
+  const header = new DataView(buffer);
+  const [number, inputId, flags] = [0, 4, 12].map((at) => header.getUint32(at, true));
+  const jpeg = new Blob([buffer.slice(HEADER_BYTES)], { type: "image/jpeg" });
+  return { number, inputId, ms: header.getFloat32(8, true), flags, jpeg };
 }
 
 export class Connection {
@@ -84,11 +93,11 @@ export class Connection {
     this.#socket.binaryType = "arraybuffer";
     this.#socket.onmessage = ({ data }) => {
       refusal = "";
-      if (typeof data !== "string") return this.onFrame(data);
+      if (typeof data !== "string") return this.onFrame(parsed(data));
       const message = JSON.parse(data);
       if (message.type === "error") return this.onError((refusal = message.message));
       Object.assign(place, { key: message.key, seats: message.seats, from: null });
-      if (message.room.seats.length > 1) remembered("sessionStorage", room, place);
+      remembered("sessionStorage", room, place);
       this.onRoom(message);
     };
     this.#socket.onclose = async ({ code }) => {

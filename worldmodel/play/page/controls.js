@@ -31,6 +31,7 @@ export class Controls {
     const update = (time) => this.#update(time);
     this.#devices = new Devices(screen, keymap, update);
     keymap.addEventListener("change", () => this.#draw(panel));
+    panel.addEventListener("pointerdown", (event) => this.#devices.touch(event));
     panel.addEventListener("contextmenu", (event) => event.preventDefault());
     // The mouse is reported from here too, since it may move a thousand times a second.
     const poll = (time) => {
@@ -67,7 +68,7 @@ export class Controls {
       button.dataset.control = binding.control.name;
       button.appendChild(document.createElement("kbd")).textContent = this.#keymap.caption(binding);
       button.appendChild(document.createElement("small")).textContent = binding.label;
-      button.addEventListener("pointerdown", (event) => this.#devices.touch(event, binding));
+      button.binding = binding;
       if (binding.cell) button.style.gridArea = binding.cell;
       groups[binding.hand][binding.cell ? 0 : 1].append(button);
       this.#buttons.set(binding, button);

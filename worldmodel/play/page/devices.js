@@ -1,11 +1,13 @@
 // What the keyboard, the mouse, fingers and gamepads are doing.
 
+import { isTyping } from "./dom.js";
+
 const MODIFIERS = { ctrlKey: "Control", altKey: "Alt" };
 
 export class Devices {
   /** Codes, in the order in which they went down. */
   keys = new Set();
-  /** The bindings whose keys on the screen are held, by pointer. */
+  /** The binding under each pointer that came down on the screen's keys. It has none while between two. */
   touches = new Map();
   #moved = { x: 0, y: 0, wheel: 0 };
   #focused = true;
@@ -19,7 +21,7 @@ export class Devices {
     addEventListener("keydown", (event) => {
       // The browser's shortcuts stay the browser's, and macOS sends no keyup for a key pressed with Command.
       const isShortcut = ([flag, key]) => event[flag] && !keymap.uses(`${key}Left`) && !keymap.uses(`${key}Right`);
-      if (event.metaKey || Object.entries(MODIFIERS).some(isShortcut) || event.target.closest?.("dialog, form")) return;
+      if (event.metaKey || Object.entries(MODIFIERS).some(isShortcut) || isTyping(event)) return;
       if (!keymap.uses(event.code)) return;
       event.preventDefault();
       if (!event.repeat) this.#press(event.code, event);
@@ -31,6 +33,8 @@ export class Devices {
     });
 
     screen.addEventListener("pointerdown", ({ pointerType }) => {
+      // A click that fires is kept from the browser, which would otherwise do this.
+      document.activeElement.blur();
       // A browser refuses for a moment after Esc, and the next click asks again.
       if (pointerType === "mouse" && keymap.usesMouse && !isLocked()) screen.requestPointerLock()?.catch(() => {});
     });
@@ -50,6 +54,7 @@ export class Devices {
     screen.addEventListener("wheel", ({ deltaY }) => (this.#moved.wheel -= Math.sign(deltaY)), { passive: true });
     document.addEventListener("pointerlockchange", () => isLocked() || this.releaseAll());
 
+    addEventListener("pointermove", (event) => this.touches.has(event.pointerId) && this.touch(event));
     for (const type of ["pointerup", "pointercancel"]) {
       addEventListener(type, (event) => this.touches.delete(event.pointerId) && onChange(event.timeStamp));
     }
@@ -72,9 +77,10 @@ export class Devices {
     this.#onChange(performance.now());
   }
 
-  touch(event, binding) {
-    this.touches.set(event.pointerId, binding);
-    this.#onChange(event.timeStamp);
+  /** By where it is now, since a finger's events go to the key on which it came down. */
+  touch({ pointerId, clientX, clientY, timeStamp }) {
+    this.touches.set(pointerId, document.elementFromPoint(clientX, clientY)?.closest("footer button")?.binding);
+    this.#onChange(timeStamp);
   }
 
   /** Pixels and clicks of the wheel, since the last call. */

@@ -1,6 +1,6 @@
 // The dialog in which the player changes the keys.
 
-const element = (id) => document.getElementById(id);
+import { element } from "./dom.js";
 
 export function setUpEditor(keymap) {
   const dialog = element("editor");

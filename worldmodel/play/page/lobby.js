@@ -1,22 +1,28 @@
 // Where a player chooses a room. A game for one needs no choosing.
 
 import { branch, fetchRooms, invitation, linkTo, newRoom, remembered } from "./connection.js";
-import { make, seatChip } from "./room.js";
+import { element, make } from "./dom.js";
+import { seatChip } from "./room.js";
+import { describe } from "./shell.js";
 
 const REFRESH_MS = 2000;
 
-const element = (id) => document.getElementById(id);
-
 /** Resolves to the place that a `Connection` opens. */
-export async function chooseRoom({ spec, rooms }) {
+export async function chooseRoom(game) {
   if (branch.from) {
     history.replaceState(null, "", linkTo(invitation.room));
     return { room: invitation.room, name: remembered("localStorage", "name"), ...branch };
   }
-  if (spec.players === 1) return { room: invitation.room ?? newRoom() };
-  // A seat's link, or a reload, leads straight back.
-  const known = invitation.room && (invitation.key ? { ...invitation } : remembered("sessionStorage", invitation.room));
-  const place = known || (await ask(spec, rooms));
+  // A seat's link, a link for watching, or a reload, leads straight there.
+  const known = invitation.key || invitation.seats ? { ...invitation } : remembered("sessionStorage", invitation.room);
+  if (game.spec.players === 1) {
+    // Not in the address, so that each new tab has a world of its own.
+    const own = `world at ${location.pathname}`;
+    const room = invitation.room ?? remembered("sessionStorage", own) ?? newRoom();
+    if (!invitation.room) remembered("sessionStorage", own, room);
+    return known ?? remembered("sessionStorage", room) ?? { room };
+  }
+  const place = known || (await ask(game));
   // The address is the link to share, and so never holds the seat's key.
   history.replaceState(null, "", linkTo(place.room));
   // Only a tab that has closed leaves its key, so a second tab is a second player.
@@ -34,12 +40,13 @@ function keyLeftIn(room) {
   return left?.room === room ? left.key : undefined;
 }
 
-async function ask(spec, rooms) {
+async function ask(game) {
+  const { spec, rooms } = game;
   const lobby = element("lobby");
   lobby.hidden = false;
   lobby.className = invitation.room ? "is-invited" : "is-hosting";
   if (invitation.room) element("welcome").textContent = "You are invited";
-  element("about").textContent = `${spec.players} players share one world, and a neural network draws every frame of it.`;
+  element("about").textContent = `${game.goal ?? ""} ${spec.players} players share one world. ${describe(game)}`;
   element("name").value = remembered("localStorage", "name") ?? "";
   element("name").focus();
 

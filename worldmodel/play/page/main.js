@@ -1,19 +1,23 @@
 // Joins a room, sends the controls and draws the frames.
 
 import { Connection, fetchRooms } from "./connection.js";
+import { element, isTyping, setText } from "./dom.js";
 import { Controls } from "./controls.js";
 import { setUpEditor } from "./editor.js";
 import { Keymap } from "./keymap.js";
 import { chooseRoom } from "./lobby.js";
+import { LocalConnection } from "./local.js";
 import { Meters } from "./meters.js";
 import { caption } from "./names.js";
 import { setUpPrompts, showPrompts } from "./prompt.js";
 import { showQuest } from "./quest.js";
-import { colourOf, setUpRoomBar, showRoom } from "./room.js";
+import { colourOf, setAddress, setUpRoomBar, showRoom } from "./room.js";
+import { clearTheView, setUpShell, showAbout, showModels } from "./shell.js";
+import { showEvents, showVariables } from "./status.js";
+import { Video } from "./video.js";
 import { Views } from "./views.js";
 import { isEditing, limitPast, setUpWorld } from "./world.js";
 
-const HEADER_BYTES = 16;
 const SWITCHES = ["extrapolate", "speculate", "autopilot"];
 const METERED = { skipped: "extrapolate", guessed: "speculate" };
 // Each of the page's buttons has the first of these keys that the game leaves free.
@@ -30,13 +34,16 @@ const SHORTCUTS = {
 const ERROR_MS = 4000;
 const REWIND_SECONDS = 3;
 
-const element = (id) => document.getElementById(id);
 const screen = element("screen");
 const meters = new Meters();
 const keymap = new Keymap();
 const views = new Views(screen);
-const connection = new Connection();
+const video = new Video();
+const isLocal = document.body.dataset.source === "browser";
+const connection = isLocal ? new LocalConnection() : new Connection();
+let hello;
 let spec;
+let frame;
 let seats = [];
 let room;
 let error = "";
@@ -54,7 +61,8 @@ const send = (message) => connection.send(message);
 
 const controls = new Controls(element("keys"), screen, keymap, (held, time, hand) => {
   if (isStill() || !(hand in seats)) return;
-  if (send({ type: "input", id: ++inputId, seat: seats[hand], controls: held })) meters.inputSent(inputId, time);
+  if (Object.keys(held).length) clearTheView();
+  if (send({ type: "input", id: ++inputId, seat: seats[hand], frame, controls: held })) meters.inputSent(inputId, time);
 });
 
 function showNotice() {
@@ -103,13 +111,13 @@ function reset() {
   setPaused(false);
 }
 
-async function draw(buffer) {
-  const header = new DataView(buffer);
-  const picture = await createImageBitmap(new Blob([buffer.slice(HEADER_BYTES)], { type: "image/jpeg" }));
+async function draw(given) {
+  const picture = await createImageBitmap(given.jpeg ?? given.picture);
   views.draw(picture);
+  video.keep(picture, given.jpeg, spec.fps);
   picture.close();
-  screen.dataset.frame = header.getUint32(0, true);
-  meters.frameShown(header.getUint32(4, true), header.getFloat32(8, true), header.getUint32(12, true));
+  screen.dataset.frame = frame = given.number;
+  meters.frameShown(given.inputId, given.ms, given.flags);
 }
 
 function onRoom(news, isHello) {
@@ -141,21 +149,26 @@ connection.onFrame = (data) => {
 connection.onError = showError;
 connection.onRoom = (news) => {
   if (news.type === "hello") {
-    [spec, error] = [news.spec, ""];
+    [hello, spec, frame, error] = [news, news.spec, undefined, ""];
+    showAbout(news);
+    setAddress(news.address);
     document.body.classList.remove("waiting");
     document.body.classList.toggle("together", spec.players > 1);
-    document.body.classList.toggle("recording", news.recording);
+    document.body.classList.toggle("recording", Boolean(news.recording));
     showPrompts(news.prompts);
     limitPast(news.past_seconds);
     if (news.world_lost) showError("This room had closed, so this is a new world");
     if (news.recording) screen.setAttribute("aria-label", "The real game, which is being recorded");
   }
   showQuest(news.quest);
+  showVariables(hello, news);
+  showEvents(news);
   // News of a quest comes often, and must not replace a button under the pointer.
   const isAsItWas = JSON.stringify([news.seats, news.room]) === JSON.stringify([seats, room]);
   if (news.type === "hello" || !isAsItWas) onRoom(news, news.type === "hello");
 };
 
+setUpShell((isOn) => views.showStrips(isOn ? hello.layout : undefined));
 setUpRoomBar(connection);
 setUpEditor(keymap);
 setUpPrompts(connection);
@@ -170,6 +183,8 @@ setUpWorld(
 keymap.addEventListener("change", () => {
   for (const name in SHORTCUTS) element(name).querySelector("kbd").textContent = caption(shortcutFor(name) ?? "");
   document.body.classList.toggle("mouse", keymap.usesMouse);
+  const keys = matchMedia("(pointer: coarse)").matches ? "Touch the buttons" : "Press the keys that are shown";
+  setText("intro-keys", `${keys} below to play. A gamepad works too.`);
 });
 element("change").addEventListener("click", () => {
   controls.releaseAll();
@@ -193,11 +208,15 @@ document.addEventListener("pointerlockchange", () => {
 });
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || !seats.length) return;
-  if (document.querySelector("dialog[open]") || event.target.closest?.("form")) return;
+  if (document.querySelector("dialog[open]") || isTyping(event)) return;
   const isEscape = event.code === "Escape" && !keymap.uses("Escape");
   const name = isEscape ? "pause" : Object.keys(SHORTCUTS).find((name) => shortcutFor(name) === event.code);
   if (name) element(name).click();
 });
-const game = await fetchRooms(showError);
-showError("");
-connection.open(await chooseRoom(game));
+if (isLocal) connection.open();
+else {
+  const game = await fetchRooms(showError);
+  showError("");
+  showModels(game);
+  connection.open(await chooseRoom(game));
+}

@@ -1,36 +1,37 @@
-// The box in which a player describes the world, or the menu that takes its place.
+// The box in which a player describes the world, and the menu of ideas. Only the box ever takes the game's keys.
 
-const element = (id) => document.getElementById(id);
-const [form, words, menu, reply] = ["prompt", "words", "menu", "reply"].map(element);
+import { element, make, setText } from "./dom.js";
+
+const REPLY_MS = 6000;
+const [form, words, menu] = ["prompt", "words", "menu"].map(element);
+let say;
+let timer;
 
 /** `offer` is the server's: nothing, or its stored prompts, whether it takes any others, and what it knows. */
 export function showPrompts(offer) {
   form.hidden = !offer;
   if (!offer) return;
-  const options = () => offer.menu.map((text) => new Option(text, text));
-  element("stored").replaceChildren(...options());
-  menu.replaceChildren(new Option("Choose a world…", ""), ...options());
+  const idea = (text) => make("button", { type: "button", textContent: text, onclick: () => say(text) });
+  element("ideas").replaceChildren(...offer.menu.map(idea));
   words.placeholder = offer.menu.length ? `Say what to change, such as “${offer.menu[0]}”` : "Say what to change";
-  reply.textContent = offer.known;
+  setText("known", offer.known ?? "");
   words.hidden = element("say").hidden = !offer.free_text;
-  menu.hidden = offer.free_text;
 }
 
 export function setUpPrompts(connection) {
-  async function say(text) {
+  say = async (text) => {
     let understood = "";
+    menu.open = false;
     const refusal = await connection.post("prompt", text, {}, (headers) => (understood = headers.get("Understood")));
-    reply.textContent = refusal || `Understood: ${decodeURIComponent(understood ?? "")}`;
+    setText("reply", refusal || `Understood: ${decodeURIComponent(understood ?? "")}`);
+    clearTimeout(timer);
+    timer = setTimeout(() => setText("reply", ""), REPLY_MS * (refusal ? 3 : 1));
     // The keys go back to the game.
     if (!refusal) document.activeElement.blur();
-  }
+  };
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     say(words.value);
   });
-  menu.addEventListener("change", () => {
-    if (menu.value) say(menu.value);
-    // So that the same one can be chosen again, once something else has changed the world.
-    menu.value = "";
-  });
+  words.addEventListener("keydown", ({ code }) => code === "Escape" && words.blur());
 }

@@ -1,6 +1,7 @@
 // The banner that shows the player's quest.
 
-const element = (id) => document.getElementById(id);
+import { element, setText } from "./dom.js";
+
 const WORDS = {
   searching: () => "Trying out what can be done from here…",
   nothing: () => "Nothing seems within reach from here. Move on or reset, and ask again.",
@@ -17,8 +18,7 @@ export function showQuest(quest) {
   const isOpen = quest.state === "open";
   const text = WORDS[quest.state](quest);
   element("goal").dataset.state = quest.state;
-  // A screen reader would say it again each time.
-  if (element("goal-text").textContent !== text) element("goal-text").textContent = text;
+  setText("goal-text", text);
   element("goal-progress").hidden = !isOpen;
   element("goal-progress").value = quest.progress ?? 0;
   element("goal-figures").textContent = `${isOpen ? `now ${quest.value} · ${quest.seconds} s · ` : ""}${quest.points} points`;

@@ -1,18 +1,20 @@
-// The bar that shows who has which seat, and the links to the room. Names only ever go into textContent.
+// The bar that shows who has which seat, and the links to the room.
 
 import { linkTo } from "./connection.js";
+import { element, make, setText } from "./dom.js";
 
 const STATES = { paused: "paused", dropped: "reconnecting" };
+const REACH = {
+  local: "These links work on this machine only, as in another window. For other machines, serve with --host 0.0.0.0.",
+  shared: "Other machines can open these links, if they can reach",
+};
 
-const element = (id) => document.getElementById(id);
 let sit;
 let pair;
+let address;
 
-export function make(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+/** The server's, for other machines. It is empty if they can't reach it, or if this page came by such a one. */
+export const setAddress = (given) => (address = given);
 
 export const colourOf = (number) => `var(--seat${number % 4})`;
 export const nameOf = (seat, number, free = "Free seat") => (seat ? seat.name || `Player ${number + 1}` : free);
@@ -49,10 +51,13 @@ export function setUpRoomBar(connection) {
     sit((connection.place.seats = []));
     location.assign(linkTo());
   });
-  element("local").hidden = !["127.0.0.1", "localhost", "[::1]"].includes(location.hostname);
   element("invite").addEventListener("click", () => {
     const { room, key } = connection.place;
-    [element("room-link").value, element("seat-link").value] = [linkTo(room), linkTo(room, key)];
+    const links = { "room-link": linkTo(room), "watch-link": linkTo(room, "", { watch: 1 }), "seat-link": linkTo(room, key) };
+    for (const [id, link] of Object.entries(links)) element(id).value = Object.assign(new URL(link), address && { hostname: address });
+    const isLocal = !address && /^(127\.[\d.]+|localhost|\[::1\])$/.test(location.hostname);
+    element("reach").classList.toggle("local", isLocal);
+    setText("reach", isLocal ? REACH.local : `${REACH.shared} ${address || location.hostname}.`);
     for (const button of element("links").querySelectorAll("label button")) button.textContent = "Copy";
     element("links").showModal();
   });

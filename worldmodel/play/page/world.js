@@ -1,8 +1,8 @@
 // The dialog that changes the world: going back, branching, and starting from or pasting a picture.
 
 import { branchLink, newRoom } from "./connection.js";
+import { element } from "./dom.js";
 
-const element = (id) => document.getElementById(id);
 const dialog = element("world");
 const secondsBack = () => Number(element("back").value);
 const chosen = () => element("picture").files[0];

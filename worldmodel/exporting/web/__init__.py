@@ -1,0 +1,1 @@
+"""A model as a static site, which runs its JAX step in ONNX Runtime Web."""
