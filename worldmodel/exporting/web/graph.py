@@ -36,9 +36,10 @@ def onnx_type(dtype: Any) -> int:
 
 
 class Graph:
-    """A loop's or a branch's has a `parent`, whose values it may read, and which holds its constants."""
+    """A loop's or a branch's has a `parent`, whose values it may read, and which works out what no turn changes."""
 
-    def __init__(self, parent: "Graph | None" = None) -> None:
+    def __init__(self, parent: "Graph | None" = None, is_loop: bool = False) -> None:
+        self._outside, self._own, self._reshaped_from = parent if is_loop else None, set[str](), dict[Value, Value]()
         self._root: Graph = parent._root if parent else self
         self._nodes, self._inputs = list[onnx.NodeProto](), list[Value]()
         self._numbers, self._constants, self._stored = itertools.count(), dict[Any, str](), list[onnx.TensorProto]()
@@ -48,6 +49,7 @@ class Graph:
 
     def input(self, shape: Sequence[int], dtype: Any, name: str = "") -> Value:
         self._inputs.append(value := Value(name or self._name(), tuple(shape), np.dtype(dtype)))
+        self._own.add(value.name)
         return value
 
     def constant(self, array: np.ndarray) -> Value:
@@ -70,9 +72,13 @@ class Graph:
 
     def add_all(self, op: str, inputs: Sequence[Value | None], like: Sequence[Any], **attributes: Any) -> list[Value]:
         """`like` has each result's shape and dtype."""
+        is_invariant = op not in ("If", "Loop") and self._own.isdisjoint(each.name for each in inputs if each)
+        if self._outside and is_invariant:
+            return self._outside.add_all(op, inputs, like, **attributes)
         results = [Value(self._name(), tuple(shape), np.dtype(dtype)) for shape, dtype in like]
         names = [each.name if each else "" for each in inputs]
         self._nodes.append(helper.make_node(op, names, [each.name for each in results], **attributes))
+        self._own.update(each.name for each in results)
         return results
 
     def add(self, op: str, *inputs: Value, shape: Any = None, dtype: Any = None, **attributes: Any) -> Value:
@@ -84,9 +90,11 @@ class Graph:
         return value if value.dtype == dtype else self.add("Cast", value, dtype=dtype, to=onnx_type(dtype))
 
     def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
-        if value.shape == tuple(shape):
+        if value.shape == tuple(shape) or (value := self._reshaped_from.get(value, value)).shape == tuple(shape):
             return value
-        return self.add("Reshape", value, self.numbers(shape), shape=shape, dtype=value.dtype, allowzero=1)
+        result = self.add("Reshape", value, self.numbers(shape), shape=shape, dtype=value.dtype, allowzero=1)
+        self._reshaped_from[result] = value
+        return result
 
     def expanded(self, value: Value, shape: Sequence[int]) -> Value:
         if value.shape == tuple(shape):

@@ -72,7 +72,9 @@ def _compare(graph: Graph, equation: Any, *operands: Value) -> Value:
 
 @rule("max min", broadcasts=True)
 def _extreme(graph: Graph, equation: Any, *operands: Value) -> Value:
-    dtype = _dtype(equation)
+    dtype, other = _dtype(equation), getattr(equation.invars[1], "val", None)
+    if equation.primitive.name == "max" and dtype.kind == "f" and other is not None and not np.any(other):
+        return graph.add("Relu", operands[0])
     result = graph.add(equation.primitive.name.capitalize(), *(_ordered(graph, each, dtype) for each in operands))
     return graph.cast(_ordered(graph, result, dtype), operands[0].dtype)
 

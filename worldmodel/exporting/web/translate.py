@@ -155,7 +155,7 @@ def _loop(graph: Graph, given: dict[str, Any], operands: list[Operand]) -> list[
     for_test, for_step, first = operands[:tested], operands[tested : tested + fixed], operands[tested + fixed :]
     if test.out_avals[0].shape:
         raise Unsupported("a loop under vmap")
-    first, body = _whole(graph, first, step.out_avals), Graph(graph)
+    first, body = _whole(graph, first, step.out_avals), Graph(graph, is_loop=True)
     _, _, *carried = (body.input(*each) for each in [((), np.int64), ((), bool), *((v.shape, v.dtype) for v in first)])
     after = _whole(body, _run(body, step, [*for_step, *carried]), step.out_avals)
     goes_on = _whole(body, _run(body, test, [*for_test, *after]), test.out_avals)

@@ -69,7 +69,7 @@ export class Controls {
       button.appendChild(document.createElement("kbd")).textContent = this.#keymap.caption(binding);
       button.appendChild(document.createElement("small")).textContent = binding.label;
       button.binding = binding;
-      if (binding.cell) button.style.gridArea = binding.cell;
+      if (binding.cell) button.style.gridArea = button.dataset.cell = binding.cell;
       groups[binding.hand][binding.cell ? 0 : 1].append(button);
       this.#buttons.set(binding, button);
     }

@@ -30,7 +30,7 @@ export function showAbout(hello) {
   hasIntroduced = true;
   element("gallery").hidden = !gallery;
   const late = frames ? ` An input that arrives late goes back up to ${frames} frames.` : "";
-  setText("layout", layout ? `${layout.text} on ${layout.devices} × ${layout.platform}.${late}` : "");
+  setText("layout", layout?.devices ? `${layout.text} on ${layout.devices} × ${layout.platform}.${late}` : (layout?.text ?? ""));
 }
 
 export function setUpShell(onStrips) {

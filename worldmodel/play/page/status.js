@@ -27,10 +27,9 @@ export function showVariables({ spec, shown = [] }, { variables = {}, seats, roo
   }
 
   const winner = variables.has_won?.findIndex(Boolean) ?? -1;
-  const count = variables.countdown?.[own];
+  setText("countdown", variables.countdown?.[own] > 0 ? `Starts in ${variables.countdown[own]}` : "");
   let banner = "";
-  if (count > 0) banner = `${count}`;
-  else if (winner >= 0 && seats.length === 1 && variables.has_won[own]) banner = "You win!";
+  if (winner >= 0 && seats.length === 1 && variables.has_won[own]) banner = "You win!";
   else if (winner >= 0) banner = `${nameOf(room.seats[winner], winner, room.agent ? "The agent" : "Nobody")} wins`;
   else if (variables.has_lost?.[own] || variables.lives?.[own] === 0) banner = "Game over";
   setText("banner", banner);

@@ -144,7 +144,7 @@ async function open({ asked, ...given }) {
   if (kept) ({ state, frame } = kept);
   else await restart(seed);
   release();
-  const layout = { text: runner.way === "wasm" ? "WebAssembly" : "WebGPU", devices: 1, platform: "this browser" };
+  const layout = { text: `In this browser, on ${runner.way === "wasm" ? "one WebAssembly thread" : "WebGPU"}.` };
   const menu = Object.keys(runner.site.menu);
   news("hello", { ...runner.site, layout, past_seconds: PAST_SECONDS, prompts: menu.length ? { menu, free_text: false } : undefined });
   await play();
