@@ -15,7 +15,7 @@ from guests import OTHER_ROOM, ROOM, Guest, comes_to, metric, scenario, serving
 import worldmodel as wm
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
-from worldmodel.play import lobby, server, snapshots, visitor
+from worldmodel.play import lobby, snapshots, visitor
 from worldmodel.play.access import Access
 from worldmodel.play.snapshots import Snapshots, identity
 
@@ -70,7 +70,7 @@ async def test_metrics_and_health(monkeypatch):
         assert await metric(client, "dropped_frames_total") >= 7
         assert await metric(client, "tick_seconds_count") >= 12
         assert [await metric(client, name) for name in ("latency_seconds_count", "rooms", "connections")] == [1, 1, 2]
-        monkeypatch.setattr(server, "STALLED_SECONDS", -1)
+        monkeypatch.setattr("worldmodel.play.model_server.STALLED_SECONDS", -1)
         assert (await client.get("/healthz")).status == 503
 
 

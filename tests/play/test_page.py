@@ -1,18 +1,15 @@
-"""The bundled model, a game for two and a recorded game, served by the real commands and played in a real Chromium."""
+"""The bundled model and a recorded game, served by the real commands and played in a real Chromium."""
 
 import os
 import re
 import signal
-import subprocess
-import sys
 
-import echo
+import av
 import numpy as np
 import pytest
 import toy
 import toy_games
-from chromium import CHROMIUM, Tab
-from etils import epath
+from chromium import CHROMIUM, Tab, picture_of
 from playwright.sync_api import expect
 
 import worldmodel as wm
@@ -246,109 +243,6 @@ def test_two_on_one_keyboard_get_keys_of_their_own(browser, url):
     assert keys == ["KeyW", "KeyA", "Space", "ArrowUp", "ArrowLeft", "Enter"]
 
 
-@pytest.fixture
-def start_echo(tmp_path, monkeypatch):
-    echo.model().save(epath.Path(tmp_path / "model"))
-    processes = []
-
-    def start(port):
-        flags = ["--port", str(port), "--snapshots", tmp_path / "rooms", "--token", "a token of 16 letters & more"]
-        command = [sys.executable, echo.__file__, "serve", tmp_path / "model", *flags]
-        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
-        return processes[-1], next(line.split()[-1] for line in processes[-1].stdout if line.startswith("Play at"))
-
-    yield start
-    for process in processes:
-        process.kill()
-        process.communicate()
-
-
-def seen(page, player):
-    script = (
-        "(n) => [...document.querySelectorAll('canvas')[n].getContext('2d').getImageData(0, 0, 96, 48).data].join()"
-    )
-    return echo.read(np.array(page.evaluate(script, player).split(","), int).reshape(48, 96, 4))
-
-
-@pytest.mark.slow
-def test_a_closed_tab_gets_its_seat_back_and_a_second_tab_does_not_take_it(browser, start_echo):
-    with browser.new_context(viewport={"width": 480, "height": 400}) as context:
-        first = context.new_page()
-        first.goto(start_echo(0)[1])
-        first.click("#start")
-        expect(first.locator("#seats li").first).to_contain_text("(you)")
-        first.reload()
-        for _ in range(2):
-            second = context.new_page()
-            second.goto(first.url)
-            second.click("#join")
-            expect(second.locator("#seats li").last).to_contain_text("(you)")
-            second.close(run_before_unload=True)
-            expect(first.locator("#seats li").last).to_contain_text("reconnecting")
-
-
-@pytest.mark.slow
-def test_two_browsers_share_a_world_that_outlives_its_server(browser, start_echo):
-    server, url = start_echo(0)
-    errors, name = [], "<img src=x onerror=a()>"
-    with (
-        browser.new_page(viewport={"width": 480, "height": 400}) as host,
-        browser.new_page(viewport={"width": 480, "height": 400}) as guest,
-    ):
-        for page in (host, guest):
-            page.on("pageerror", lambda error: errors.append(error))
-        guest.goto(url.partition("#")[0])
-        expect(guest.locator("#notice")).to_contain_text("needs its token")
-        host.goto(url)
-        host.fill("#name", name)
-        host.click("#start")
-        host.click("#invite")
-        guest.goto(host.input_value("#room-link"))
-        host.keyboard.press("Escape")
-        guest.click("#join")
-        expect(guest.locator("#seats bdi")).to_have_text([name, "Player 2"])
-        expect(guest.locator("figure.small")).to_have_text(name)
-        assert guest.locator("img").count() == 0
-        expect(guest.locator("#guessed")).to_be_hidden()
-
-        def both_see_both():
-            return (seen(host, 0)[:2], seen(guest, 1)[:2]) == (("throttle", "steer"), ("steer", "throttle"))
-
-        host.keyboard.down("w")
-        guest.keyboard.down("ArrowLeft")
-        # Far enough in that a new world could not pass for this one.
-        toy.wait_until(lambda: both_see_both() and seen(host, 0)[2] > 2.5 * echo.SPEC.fps, 60)
-        server.kill()
-        expect(host.locator("#notice")).to_contain_text("The server is gone")
-        before, numbers = seen(host, 0)[2], []
-        for page in (host, guest):
-            page.on(
-                "websocket",
-                lambda socket: socket.on(
-                    "framereceived",
-                    lambda data: isinstance(data, bytes) and numbers.append(int.from_bytes(data[:4], "little")),
-                ),
-            )
-        server, _ = start_echo(re.search(r":(\d+)/", url)[1])
-        for page in (host, guest):
-            expect(page.locator("#notice")).to_be_hidden()
-        # The keys are still down, and each has its seat back.
-        toy.wait_until(lambda: both_see_both() and seen(host, 0)[2] > before, 60)
-        assert 0 <= before - min(numbers) <= 2 * echo.SPEC.fps
-
-        for page, button in ((guest, "#watch"), (host, "#both")):
-            page.click("#more")
-            page.click(button)
-        expect(host.locator(".pad")).to_have_count(2)
-        host.keyboard.down("ArrowDown")
-        toy.wait_until(lambda: seen(guest, 0)[:2] == ("throttle", "brake"), 60)
-        expect(host.locator("figure.small")).to_have_count(0)
-
-        server.terminate()
-        expect(guest.locator("#notice")).to_contain_text("The server is")
-        assert (server.wait(30), server.stderr.readlines()[1:], errors) == (0, [], [])
-
-
 @pytest.mark.slow
 def test_a_picture_is_refused_pasted_and_rewound_and_a_branch_opens(open_tab):
     tab = open_tab()
@@ -381,3 +275,102 @@ def test_a_picture_is_refused_pasted_and_rewound_and_a_branch_opens(open_tab):
     page.click("#edit")
     page.click("#go-back")
     toy.wait_until(lambda: np.abs(tab.picture() - start).mean() < 1, 60)
+
+
+def turned(tab):
+    tab.page.keyboard.down("ArrowLeft")
+    tab.wait_frames(15)
+    tab.page.keyboard.up("ArrowLeft")
+    tab.wait_frames(10)
+    return tab.picture()
+
+
+def reload(page):
+    page.reload()
+    page.wait_for_selector("#screen[data-frame]", timeout=20_000)
+
+
+@pytest.mark.slow
+def test_a_reload_keeps_the_world_and_its_past_and_so_does_a_branch(open_tab):
+    tab = open_tab()
+    page, start = tab.page, tab.picture()
+    later, frame = turned(tab), tab.frame()
+    assert np.abs(later - start).mean() > 15
+    reload(page)
+    assert tab.frame() >= frame
+    assert np.abs(tab.picture() - later).mean() < 3
+
+    page.click("#edit")
+    page.fill("#back", "0")
+    with page.context.expect_page() as opened:
+        page.click("#branch")
+    opened.value.wait_for_selector("#screen[data-frame]")
+    reload(opened.value)
+    expect(opened.value.locator("#notice")).to_be_hidden()
+    assert np.abs(picture_of(opened.value) - picture_of(page)).mean() < 15 < np.abs(picture_of(page) - start).mean()
+    opened.value.close()
+
+    page.click("#edit")
+    page.fill("#back", "30")
+    page.click("#go-back")
+    toy.wait_until(lambda: np.abs(tab.picture() - start).mean() < 3, 60)
+
+
+def test_nothing_that_was_clicked_keeps_the_keys(open_tab):
+    tab = open_tab()
+    for control in ("#help", "#rewind", "#more", "#strips", "#menu summary"):
+        tab.page.click(control)
+        tab.sent.clear()
+        for key in ("Space", "w"):
+            tab.page.keyboard.press(key)
+        assert tab.inputs() == [{"jump": 1}, {}, {"forward": 1}, {}], control
+        assert {message["type"] for message in tab.sent} <= {"input", "shown"}
+        expect(tab.page.locator("details[open]")).to_have_count(0)
+
+
+def test_a_thumb_slides_from_one_key_to_the_next(open_tab):
+    tab = open_tab(has_touch=True, is_mobile=True, viewport={"width": 390, "height": 780})
+    tools = tab.page.context.new_cdp_session(tab.page)
+    for kind, control in (("touchStart", "left"), ("touchMove", "back"), ("touchMove", "right")):
+        box = tab.page.locator(f"[data-control={control}]").bounding_box()
+        tools.send(
+            "Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": box["x"] + 30, "y": box["y"] + 30}]}
+        )
+        expect(tab.page.locator(".held")).to_have_attribute("data-control", control)
+    tools.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    assert tab.inputs() == [{"left": 1}, {"back": 1}, {"right": 1}, {}]
+
+
+@pytest.mark.slow
+def test_the_page_tells_the_goal_the_variables_and_the_devices_and_leads_to_the_marks(open_tab):
+    tab = open_tab()
+    page = tab.page
+    expect(page.locator("#intro")).to_contain_text("barrels")
+    expect(page.locator("#variables li").first).to_have_text("ammo15")
+    page.keyboard.press("f")
+    expect(page.locator("#intro")).to_be_hidden()
+    expect(page.locator("#variables li").first).to_have_text("ammo14")
+
+    page.click("#more")
+    page.click("#strips")
+    expect(page.locator(".strip")).to_have_text([re.compile("space=2.*rows 0 to 47"), "device 1: rows 48 to 95"])
+    page.click("#mark")
+    expect(page.locator("#notice")).to_contain_text("Marked")
+    with page.context.expect_page() as opened:
+        page.click("#gallery")
+    opened.value.wait_for_function("document.querySelector('img')?.naturalWidth > 0")
+    opened.value.close()
+
+
+@pytest.mark.slow
+def test_full_screen_and_a_video_of_what_was_played(open_tab):
+    tab = open_tab()
+    last = turned(tab)
+    tab.page.keyboard.press("p")
+    with tab.page.expect_download(timeout=60_000) as download:
+        tab.page.click("#video")
+    with av.open(download.value.path()) as video:
+        frames = [each.to_ndarray(width=128, height=96, format="rgb24") for each in video.decode(video=0)]
+    assert np.abs(frames[-1] - last).mean() < 8 < 15 < np.abs(frames[0] - last).mean()
+    tab.page.click("#full")
+    tab.page.wait_for_function("document.fullscreenElement && document.body.classList.contains('full')")

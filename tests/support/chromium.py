@@ -58,8 +58,17 @@ def first_frames(page, spec):
     return sheets.swapaxes(1, 2)[..., :3]
 
 
+def picture_of(page, player=0):
+    script = """(player) => {
+      const canvas = document.querySelectorAll("canvas")[player];
+      return [canvas.width, canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.join()];
+    }"""
+    width, levels = page.evaluate(script, player)
+    return np.array(levels.split(","), int).reshape(-1, width, 4)[..., :3]
+
+
 class Tab:
-    def __init__(self, browser, url, script="", **options):
+    def __init__(self, browser, url, script="", frames=2, **options):
         self.page, self.sent, self.errors = browser.new_page(**options), [], []
         self.page.on(
             "websocket", lambda socket: socket.on("framesent", lambda text: self.sent.append(json.loads(text)))
@@ -68,7 +77,7 @@ class Tab:
         self.page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
         self.page.add_init_script(script)
         self.page.goto(url)
-        self.wait_frames(2)
+        self.wait_frames(frames)
 
     def frame(self):
         return int(self.page.get_attribute("#screen", "data-frame") or -1)
@@ -78,8 +87,7 @@ class Tab:
         toy.wait_until(lambda: self.frame() >= target, 60)
 
     def picture(self):
-        script = "Array.from(document.querySelector('canvas').getContext('2d').getImageData(0, 0, 128, 96).data)"
-        return np.reshape(self.page.evaluate(script), (96, 128, 4))[..., :3]
+        return picture_of(self.page)
 
     def inputs(self):
         self.wait_frames(1)

@@ -33,7 +33,8 @@ export class LocalConnection {
       element("loading").hidden = data.type !== "loading";
       if (data.type === "loading") element("loading").value = data.share;
       if (data.type === "hello") [this.isOpen, this.#menu] = [true, data.menu];
-      if (data.hasFailed) this.isOpen = false;
+      // Or news of the other downloads would hide the reason.
+      if (data.hasFailed) [this.isOpen, this.#worker.onmessage] = [false, null];
       if (data.message) this.onError(data.message);
       else this.onRoom(data);
     };

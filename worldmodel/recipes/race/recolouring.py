@@ -188,7 +188,7 @@ class Recoloured(Codec):
         plain, lit = jnp.split(latent, self.plain.latent.shape[-1:], axis=-1)
         look = lit.reshape(-1, self.painter.looks).sum(axis=0).argmax()
         strip = _rounded(as_levels(self.plain.decode(plain, space)[:, :, : self.spec.width])) / 127.5 - 1
-        return self._recoloured(self.painter.paint, strip, look, space)
+        return jax.lax.cond(look > 0, lambda: self._recoloured(self.painter.paint, strip, look, space), lambda: strip)
 
     def _recoloured(self, palettes: _Palettes, strip: Strip, look: Int[Array, ""], space: Axis) -> Strip:
         players, rows, *pixel = strip.shape
