@@ -318,6 +318,12 @@ def test_a_kernel_declares_the_bytes_that_its_blocks_move(operation, by_hand, sh
     assert int(declared) == sum(fetched_bytes(traced.jaxpr)) == sum(4 * a.size for a in (*operands, *traced.out_avals))
 
 
+def test_the_bytes_of_each_rows_moments_are_declared_too():
+    operation, _, shapes = MOMENTS[1]
+    traced = jax.make_jaxpr(on(Backend.on("tpu", "all"), operation))(*operands_for(shapes))
+    assert re.findall(r"bytes_accessed=(\d+)", str(traced)) == [str(sum(fetched_bytes(traced.jaxpr)))]
+
+
 @pytest.mark.parametrize("name", ["tpu", "gpu", "cpu"])
 @pytest.mark.slow
 def test_the_sharded_step_gives_the_same_frames_through_the_kernels(name):

@@ -41,6 +41,22 @@ def test_walks_that_overlap_give_the_whole_level_and_its_start(seed):
     assert (found["colours"][:, LENGTH:] == UNKNOWN).all() and found["start"] == 60
 
 
+def test_a_hero_who_always_begins_in_one_place_is_not_scenery():
+    level = (rng := np.random.default_rng(0)).integers(0, 6, (32, LENGTH))
+
+    def walk():
+        """He walks to the middle before the view scrolls."""
+        pictures = [view(level, 0, hero) for hero in range(2, 22, 2)]
+        pictures += [view(level, at) for at in np.cumsum(rng.integers(1, 4, 20))]
+        return np.array(pictures, np.uint8)[:, None, ..., None]
+
+    episodes = [walk() for _ in range(9)]
+    latents = types.SimpleNamespace(
+        lengths=[30] * 9, read=lambda index, start, stop: {"latents": episodes[index][start:stop]}
+    )
+    np.testing.assert_array_equal(stitched(latents, CANVAS, LENGTH)["colours"][:, :48], level[:, :48])
+
+
 def test_a_level_that_is_wider_than_its_map_is_refused():
     level = (rng := np.random.default_rng(0)).integers(0, 6, (32, LENGTH))
     with pytest.raises(wm.UserError, match="at least 200 pixels wide"):

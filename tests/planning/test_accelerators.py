@@ -12,7 +12,9 @@ from parallel.layout import Layout
 from parallel.mesh import DeviceMesh
 from parallel.slices import Slice
 from worldmodel.codecs.autoencoder import AutoencoderConfig
+from worldmodel.codecs.identity import PixelsConfig
 from worldmodel.codecs.palette import PaletteConfig
+from worldmodel.codecs.sd_vae import SDVAEConfig
 from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.codecs.upsampler import UpsamplerConfig
 from worldmodel.core import registry
@@ -24,6 +26,8 @@ from worldmodel.kernels.backend import Backend
 from worldmodel.kernels.op import OPS
 from worldmodel.kernels.xla_options import compiler_options
 from worldmodel.models.delta.family import DeltaConfig
+from worldmodel.models.diamond.config import Diffusion
+from worldmodel.models.diamond.family import DiamondConfig
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.multiverse.family import MultiverseConfig
 from worldmodel.models.wham.decoding import WHAMConfig
@@ -41,6 +45,9 @@ FAMILIES = {
         PaletteConfig(),
         DeltaConfig(1, 256, 8, 8, cells=128, context_frames=2, scored_frames=2, scroll_rows=2, scroll_columns=3),
     ),
+    "diamond": ModelConfig(
+        wm.Spec(32, 32, 1, 30, SPEC.controls), PixelsConfig(), DiamondConfig(Diffusion((8, 16), (1, 1), steps=2))
+    ),
     "dit": ModelConfig(
         SPEC,
         AutoencoderConfig(4, 4, (16, 16), (128, 32), encoder_blocks=0, decoder_blocks=1),
@@ -54,7 +61,10 @@ FAMILIES = {
     "wham": ModelConfig(SPEC, TOKENS, WHAMConfig(**SIZES, reach=1)),
     "whamm": ModelConfig(SPEC, TOKENS, WHAMMConfig(**SIZES, reach=1, sampling_steps=1, own_output_share=0.0)),
 }
-STEPS = [(family, step) for family in FAMILIES for step in ("play", "dynamics")] + [("dit", "codec")]
+MODELS = FAMILIES | {"vae": ModelConfig(SPEC, SDVAEConfig(widths=(128, 128), blocks=1), FAMILIES["dit"].dynamics)}
+# DIAMOND's U-Net has no flash attention, and a test of its own.
+STEPS = [(family, step) for family in FAMILIES if family != "diamond" for step in ("play", "dynamics")]
+STEPS += [("dit", "codec")]
 HAS_CUDA = any("cuda" in each.name for each in importlib.metadata.entry_points(group="jax_plugins"))
 pytestmark = pytest.mark.accelerators
 
@@ -62,7 +72,7 @@ pytestmark = pytest.mark.accelerators
 def traced(family, step, place, kernels="all", precision="bfloat16", layout=None):
     """With the back ends that it was traced with."""
     mesh = place(Layout.parse(layout or ("seq=8,space=8" if step == "play" else "fsdp=4,seq=2,space=2")))
-    backend, model_config = Backend.of(mesh, kernels, precision), FAMILIES[family]
+    backend, model_config = Backend.of(mesh, kernels, precision), MODELS[family]
     if step == "play":
         program = Program(model_config, mesh, Options(precision=precision), backend).traced(1)["step"]
     else:
@@ -97,7 +107,7 @@ def test_a_step_lowers_for_a_tpu(family, step):
     assert kernels and "tpu_custom_call" in text
     assert all(name in text for name in (each.split(":")[0].replace("attention", "splash_mha") for each in kernels))
     if (family, step) == ("dit", "play"):
-        wanted = {name for name, op in OPS.items() if op.kernels_on("tpu")} - {"partial_attention"}
+        wanted = {name for name, op in OPS.items() if op.kernels_on("tpu")} - {"partial_attention", "upsample_moments"}
         assert {each.split(":")[0] for each in kernels} == wanted
 
 
@@ -118,6 +128,17 @@ def test_a_step_compiles_for_eight_h100s(family, step):
         assert f"qk_rotary:{'mosaic_gpu' if jax.__version_info__ >= (0, 11) else 'triton'}" in kernels
     if (family, step) == ("wham", "dynamics"):
         assert "masked_attention:cudnn" in kernels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "step"), [("diamond", "play"), ("diamond", "dynamics"), ("vae", "play")])
+def test_published_networks_lower_for_a_tpu_and_compile_for_h100s(model, step):
+    text = traced(model, step, on_tpus)[0].lower(lowering_platforms=("tpu",)).as_text()
+    assert "upsample_moments" in text and "tpu_custom_call" in text
+    if HAS_CUDA:
+        program, _ = traced(model, step, on_h100s, "upsample_moments:triton")
+        text = Slice.parse("h100:8").compile(program.lower()).as_text()
+        assert "gpu.triton" in text or "triton_kernel_call" in text
 
 
 @pytest.mark.slow
