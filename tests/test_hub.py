@@ -53,7 +53,7 @@ def models(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("hub"), toy.model()
     model.save(epath.Path(folder / NEW))
     other = dataclasses.replace(model, parts=toy.shaken(model.parts, 1))
-    for place in (OLD, f"{NEW}/older"):
+    for place in (OLD, f"{NEW}/older", f"{NEW}/run/model"):
         other.save(epath.Path(folder / place))
     return folder
 
@@ -84,7 +84,7 @@ def test_a_folder_that_is_uploaded_as_it_is_opens_once_and_then_offline(hub, mod
     assert open_codec("hf://us/lamp").origin == model.origin
 
 
-@pytest.mark.parametrize("end", ["@v1", f"@{OLD}", "/older", "@main/older/"])
+@pytest.mark.parametrize("end", ["@v1", f"@{OLD}", "/older", "@main/older/", "/run"])
 def test_a_revision_or_a_path_chooses_the_model(end, hub, models):
     assert Model.open(f"hf://us/lamp{end}").digest() == Model.open(models / OLD).digest()
 

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import posixpath
 import re
 import urllib.parse
 from typing import Any
@@ -82,6 +83,14 @@ class Repository(Folder):
         for inner, error in failures:
             raise UserError(self._explained(inner, error)) from error
         return None
+
+    def fetch_beside(self, *patterns: str) -> None:
+        """Into the cache, where they lie beside the file that the address names as they do in the repository."""
+        wanted = [posixpath.normpath(posixpath.join(posixpath.dirname(self._inner), each)) for each in patterns]
+        try:
+            self._hub.snapshot_download(self._name, revision=self._revision, allow_patterns=wanted)
+        except Exception as error:
+            raise UserError(self._explained(wanted[0], error)) from error
 
     def origin(self, sha256: str) -> dict[str, str]:
         source = "/".join(filter(None, (SCHEME + self._name, self._inner)))

@@ -85,7 +85,7 @@ class Payload:
         return pathlib.Path.touch, (self.file,)
 
 
-def test_a_pytorch_file_gives_the_same_model_and_its_code_is_never_run(tmp_path):
+def test_a_pytorch_file_gives_the_same_model_and_its_code_is_never_run(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
     file, _ = release("atari", tmp_path)
     tensors = {name: torch.tensor(each) for name, each in safetensors.numpy.load_file(file).items()}
@@ -100,6 +100,10 @@ def test_a_pytorch_file_gives_the_same_model_and_its_code_is_never_run(tmp_path)
     with pytest.raises(wm.UserError, match="nothing else in one is run"):
         from_checkpoint(str(other))
     assert not (tmp_path / "ran").exists()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "__version__", type(torch.__version__)("2.5.1"))
+        with pytest.raises(wm.UserError, match="can be made to run code"):
+            from_checkpoint(str(other))
     other.write_bytes(other.read_bytes()[:5000])
     with pytest.raises(wm.UserError, match="half downloaded"):
         from_checkpoint(str(other))

@@ -187,3 +187,8 @@ def test_the_real_vae_is_diffusers():
         _, drawn = round_trip(diffusers.AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse"), frames)
     np.testing.assert_allclose(codec.decode(codec.encode(frames)), drawn, atol=0.1 / 255)
     assert len(codec.origin["revision"]) == 40
+
+
+def test_a_preset_with_a_published_codec_needs_its_weights(tmp_path):
+    with pytest.raises(wm.UserError, match="encoder is never trained"):
+        wm.train("race-720-sdvae", out=tmp_path / "run")

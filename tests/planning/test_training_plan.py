@@ -195,3 +195,9 @@ def test_a_training_step_compiles_for_a_tpu(capsys):
     (row,) = rows(capsys, f"{SMALL} --topology v5e:2x2 --layout fsdp=2,seq=2 --dynamics-training.batch 8")
     assert (row["estimate"], row["fits"]) == ("compiled", True)
     assert 0 < row["share_of_peak"] < 1 and row["wire_bytes"]["all-gather"] and row["largest_batch"] >= 8
+
+
+def test_lora_is_planned_with_little_state(capsys):
+    flags = f"{SMALL} --topology v5e:2x2 --compile 0 --layout data=4"
+    whole, adapted = (rows(capsys, f"{flags} --lora {rank}")[0] for rank in (0, 4))
+    assert adapted["state_bytes"] < 0.5 * whole["state_bytes"]

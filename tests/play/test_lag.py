@@ -15,6 +15,7 @@ from worldmodel.play import rollback
 from worldmodel.play.inputs import Inputs
 from worldmodel.play.link import Link
 from worldmodel.play.service import Service
+from worldmodel.play.world import Move
 
 SPEC = wm.Spec(8, 8, 1, 10, ["fire", wm.Control("look", "movement", -9, 9)])
 EVENT = st.tuples(st.integers(0, 3), st.integers(0, 6), st.booleans(), st.integers(-3, 3))
@@ -63,6 +64,35 @@ def test_two_far_players_end_in_the_world_that_has_no_delay(stamps, monkeypatch)
         actions, held = [*actions, [echo.SPEC.action(**each[0]) for each in given]], [each[-1] for each in given]
     wanted = echo.read(toy.play(engine, engine.reset(), actions)[0, -1, 0])
     assert (echo.read(simplejpeg.decode_jpeg(pictures[last])[:, : echo.SPEC.width]) == wanted) == stamps
+
+
+async def test_a_late_tap_is_in_the_past_and_in_what_a_mark_keeps(monkeypatch):
+    monkeypatch.setattr(rollback, "LONGEST_WAIT", 60)
+    service = Service.of(toy.engine(echo.model(echo.TallyConfig)), fps=2, rollback=5)
+    rest, tap = (np.stack([echo.SPEC.action(throttle=each)] * 2) for each in (0, 1))
+
+    async def rewound(*steps):
+        await (world := service.enter()).restart()
+        for action, revised in steps:
+            (frame,) = await service.step([Move(world, action, service.at_first, np.zeros(2, bool), revised)])
+        await world.resume(world.earlier(0))
+        (after,) = await service.step([Move(world, rest, service.at_first, np.zeros(2, bool))])
+        return frame.revised, await after.jpeg
+
+    revised, late = await rewound((rest, []), (rest, []), (rest, []), (rest, [tap, rest]))
+    np.testing.assert_array_equal(revised, [tap, rest])
+    prompt, idle = [(await rewound((rest, []), (each, []), (rest, []), (rest, [])))[1] for each in (tap, rest)]
+    assert late == prompt != idle
+
+
+def test_replays_use_only_the_time_that_ticks_leave():
+    spare = rollback.SpareTime(fps=20, step_seconds=0.01)
+    assert spare.frames == 15
+    for _ in range(20):
+        spare.after_tick(0.06)
+    assert spare.frames == 0
+    spare.after_tick(0.015)
+    assert spare.frames == 3
 
 
 def streamed(trip, bytes_a_second, seconds=60, fps=20):

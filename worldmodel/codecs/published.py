@@ -35,16 +35,13 @@ EDGE_WEIGHT = 0.02
 @dataclasses.dataclass(frozen=True)
 class PublishedConfig(CodecConfig):
     fixed_path: ClassVar = "encoder"
+    # A preset's rate would wreck the decoder within its warm-up.
+    most_tuning_rate: ClassVar = 2e-4
 
     channels: int = 4
     """Of a latent cell."""
     crop: int = 32
     """Fine-tuning sees squares of this many latent cells."""
-
-    @property
-    def factor(self) -> int:
-        """The side of a latent cell, in pixels."""
-        raise NotImplementedError
 
 
 class Published(Codec):
@@ -56,15 +53,15 @@ class Published(Codec):
 
     @property
     def latent(self) -> LatentShape:
-        rows, columns = (math.ceil(side / self.config.factor) for side in (self.spec.height, self.spec.width))
+        rows, columns = (math.ceil(side / self.config.cell) for side in (self.spec.height, self.spec.width))
         return LatentShape((self.spec.players, rows, columns, self.config.channels))
 
     def encode(self, frame: Frame, space: Axis) -> Latent:
-        return self._encoded(as_pixels(frame, self.config.factor), space)
+        return self._encoded(as_pixels(frame, self.config.cell), space)
 
     def _encoded(self, pixels: Image, space: Axis) -> Output:
-        rows = pixels.shape[1] // self.config.factor
-        strip = space.share(pixels, along=1, size=space.share_size(rows) * self.config.factor)
+        rows = pixels.shape[1] // self.config.cell
+        strip = space.share(pixels, along=1, size=space.share_size(rows) * self.config.cell)
         latent = space.gather(self.encoder(strip, Strips(space, pixels.shape[1])), along=1, total=rows)
         return (latent.astype(jnp.float32) - self.latent_mean[...]) / self.latent_scale[...]
 
@@ -73,7 +70,7 @@ class Published(Codec):
         return self.decoder(strip, Strips(space, latent.shape[1])).astype(jnp.float32)
 
     def loss(self, frames: Frames, keys: PRNGKeyArray, space: Axis, extra_loss: ExtraLoss = no_extra_loss) -> Metrics:
-        pixels = random_crops(as_pixels(frames, self.config.factor), self.config.crop, self.config.factor, keys)
+        pixels = random_crops(as_pixels(frames, self.config.cell), self.config.crop, self.config.cell, keys)
         latent = jax.lax.stop_gradient(self._encoded(pixels, space))
         drawn = space.gather(self.decode(latent, space), along=1, total=pixels.shape[1])
         squared = jnp.mean((drawn - pixels) ** 2)

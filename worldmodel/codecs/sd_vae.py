@@ -44,7 +44,7 @@ class SDVAEConfig(PublishedConfig):
             raise UserError(f"Each of the widths must be a multiple of the {self.groups} groups.")
 
     @property
-    def factor(self) -> int:
+    def cell(self) -> int:
         return 2 ** (len(self.widths) - 1)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Published:

@@ -40,7 +40,7 @@ class TAESDConfig(PublishedConfig):
             raise UserError("encoder_blocks and decoder_blocks must have the same number of levels.")
 
     @property
-    def factor(self) -> int:
+    def cell(self) -> int:
         return 2 ** (len(self.decoder_blocks) - 1)
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Published:

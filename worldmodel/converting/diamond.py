@@ -55,6 +55,8 @@ def from_checkpoint(
         say(f"Left out, since they don't draw the game: {', '.join(others)}.")
     tensors = {name: each for name, each in tensors.items() if not name.startswith(LEFT_OUT)}
 
+    if repository and not starts and any(name.startswith("upsampler.") for name in tensors):
+        repository.fetch_beside(*(f"{each}/*.npy" for each in SPAWNS))
     release = _release(tensors, file, game, starts, sampler)
     settings = release.config
     sizes = {name: _sized(getattr(settings, name), tensors, name, source) for name in ("denoiser", "upsampler")}

@@ -19,6 +19,8 @@ Tensors = dict[str, np.ndarray]
 Naming = Callable[[str], Sequence[str]]
 FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": dtypes.bfloat16}
 NAMED_FAULTS = 5
+# Before this, weights_only could be got round (CVE-2025-32434). Its version compares as a version, not as text.
+SAFE_TORCH = "2.6"
 
 
 def read_tensors(*files: epath.Path) -> tuple[list[Tensors], str]:
@@ -42,10 +44,13 @@ def _safetensors(file: epath.Path) -> Tensors:
 
 
 def _pickled(file: epath.Path) -> Tensors:
+    way_out = "the convert extra: in a clone, pip install '.[convert]'"
     try:
         import torch  # pyright: ignore[reportMissingImports]
     except ImportError as error:
-        raise UserError(f"{file} needs the convert extra: in a clone, pip install '.[convert]'") from error
+        raise UserError(f"{file} needs {way_out}") from error
+    if torch.__version__ < SAFE_TORCH:
+        raise UserError(f"PyTorch {torch.__version__} can be made to run code by a checkpoint. Upgrade it by {way_out}")
     with file.open("rb") as opened:
         try:
             found = torch.load(opened, map_location="cpu", weights_only=True)  # pyright: ignore[reportArgumentType]

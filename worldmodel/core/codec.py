@@ -111,7 +111,13 @@ class CodecConfig(PartConfig):
     base_path: ClassVar[str] = ""
     """If it wraps another codec, the attribute that holds it. The codec's stage trains that one alone."""
     fixed_path: ClassVar[str] = ""
-    """An attribute that training leaves as it is."""
+    """An attribute that training leaves as it is. Its weights must come from elsewhere."""
+    most_tuning_rate: ClassVar[float] = math.inf
+
+    @property
+    def cell(self) -> int:
+        """If it takes pictures of any size, one by one, the side of a latent cell in pixels."""
+        return 0
 
     def build(self, spec: Spec, rngs: nnx.Rngs) -> Codec:
         raise NotImplementedError

@@ -104,6 +104,9 @@ class Model:
         """`name` is a bundled model, a run folder, a model folder or `hf://OWNER/NAME`."""
         folder = Repository(str(name)) if is_on_hub(name) else Folder(_find(name))
         way_out = "Delete it from the cache, and it is downloaded again." if is_on_hub(name) else WAY_OUT
+        if is_on_hub(name) and not folder.find(HEADER) and folder.find(f"model/{HEADER}"):
+            # A whole run was uploaded.
+            return cls.open(f"{str(name).rstrip('/')}/model")
         with read_header(folder.file(HEADER), FORMAT_VERSION, way_out) as header:
             config, digest = ModelConfig.from_json(header), header["sha256"]
             file = folder.file(_weights_name(digest)) if is_on_hub(name) else folder.path / _weights_name(digest)

@@ -8,6 +8,7 @@ import numpy as np
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Action, Spec
+from worldmodel.engine.model import About
 
 Bot = Callable[[], Action]
 # That the default bot lets go, at each frame.
@@ -49,6 +50,11 @@ class Game:
     def rules_of(cls, level: str | None) -> Any:
         """For a game whose levels have different rules."""
         return cls.rules
+
+    @classmethod
+    def about(cls, level: str | None) -> About:
+        """What the page tells the player of a model that learnt this level."""
+        return About()
 
     @classmethod
     def test_level(cls, level: str | None) -> str | None:

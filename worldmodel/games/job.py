@@ -10,6 +10,7 @@ from worldmodel.core import registry
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
 from worldmodel.core.variables import NONE, parse_variables
+from worldmodel.engine.model import About
 from worldmodel.games.game import Game
 from worldmodel.user_code import look_in_this_folder
 
@@ -100,6 +101,11 @@ def own_rules(source: Mapping[str, Any]) -> Any:
     """The rules that come with a recording's game, if any do."""
     game = registry.get("game", migrated(source).get("game"))
     return game and game.rules_of(source.get("level"))
+
+
+def own_about(source: Mapping[str, Any]) -> About:
+    game = registry.get("game", migrated(source).get("game"))
+    return game.about(source.get("level")) if game else About()
 
 
 def _require_recordable(width: int, height: int) -> None:

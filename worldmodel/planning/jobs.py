@@ -13,6 +13,7 @@ from parallel.cost import Cost
 from parallel.layout import Layout
 from parallel.mesh import DeviceMesh
 from parallel.slices import Slice
+from worldmodel.core.parameters import named_weights
 from worldmodel.core.schedule import Schedule
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.extrapolation import most_skipped
@@ -20,6 +21,7 @@ from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
 from worldmodel.kernels.backend import Backend
 from worldmodel.planning import candidates
+from worldmodel.training.lora import Adapters
 from worldmodel.training.objective import Objective, StageName, objective_for
 from worldmodel.training.preset import Preset
 from worldmodel.training.update import Update
@@ -127,13 +129,14 @@ class TrainingJob(Job):
     stage: StageName
     schedule: Schedule
     teacher_steps: int
+    lora: int = 0
 
     @classmethod
     def of(cls, preset: Preset, where: Slice, stage: StageName) -> "TrainingJob":
         # The step's rate is a share of the stage's steps, of which a preset may have none.
         schedule = getattr(preset, SCHEDULE_NAMES[stage])
         schedule = dataclasses.replace(schedule.settled(where.device.platform), steps=max(1, schedule.steps))
-        return cls(preset.model_config, where, stage, schedule, preset.teacher_steps)
+        return cls(preset.model_config, where, stage, schedule, preset.teacher_steps, preset.lora * (stage != "codec"))
 
     @property
     def schedule_name(self) -> str:
@@ -141,7 +144,8 @@ class TrainingJob(Job):
 
     @functools.cached_property
     def objective(self) -> Objective:
-        return objective_for(self.config, self.stage, self.teacher_steps)
+        whole = objective_for(self.config, self.stage, self.teacher_steps)
+        return Adapters(whole, named_weights(whole.abstract), self.lora, seed=0).objective
 
     def least_batch(self, layout: Layout) -> int:
         """Every batch is a multiple of this."""
@@ -178,12 +182,14 @@ class TrainingJob(Job):
         return self.batch(layout) * self.objective.flops / stages["step"].seconds / peak
 
     def to_json(self) -> dict[str, Any]:
-        return {"stage": self.stage, "schedule": dataclasses.asdict(self.schedule), "teacher_steps": self.teacher_steps}
+        settings = {name: getattr(self, name) for name in ("stage", "teacher_steps", "lora")}
+        return settings | {"schedule": dataclasses.asdict(self.schedule)}
 
 
 def job_from_json(config: ModelConfig, where: Slice, fields: dict[str, Any]) -> Job:
     if "schedule" in fields:
-        return TrainingJob(config, where, fields["stage"], Schedule(**fields["schedule"]), fields["teacher_steps"])
+        schedule = Schedule(**fields["schedule"])
+        return TrainingJob(config, where, fields["stage"], schedule, fields["teacher_steps"], fields["lora"])
     return PlayJob(config, where, Options(**fields["options"]), worlds=fields["worlds"])
 
 

@@ -27,7 +27,7 @@ class RealGame:
     """A backend, and its only world. The game runs on the server's thread, since many draw only where they began."""
 
     offered = at_first = Switches()
-    is_real, has_agent, past_seconds, revisable = True, False, 0, 0
+    is_real, has_agent, past_seconds, revisable, step_seconds = True, False, 0, 0, float("inf")
     interpreter: Interpreter | None = None
 
     def __init__(self, game: Recorded) -> None:

@@ -14,7 +14,7 @@ from worldmodel.engine.past import bytes_of
 from worldmodel.engine.speculation import Moment, Speculator
 
 USUAL_ROLLBACK = 0.5
-# Everyone waits while frames are made again, and this is for how many seconds at most.
+# Everyone waits while frames are made again, and this is for how many seconds of a tick at most.
 LONGEST_WAIT = 0.15
 TIMED_STEPS = 3
 
@@ -33,16 +33,33 @@ class Step(NamedTuple):
         return Step(asked, np.where(is_changed, asked, self.taken), self.extrapolates)
 
 
-def reach(speculator: Speculator, start: Moment, fps: float, seconds: float, most_bytes: int) -> int:
-    """The frames of so many `seconds`, or as many as this model has the time and the memory for."""
-
+def seconds_of_a_step(speculator: Speculator, start: Moment) -> float:
     def timed() -> float:
         began = time.perf_counter()
         jax.block_until_ready(speculator.suppose(start, [speculator.rest], False)[0].frames)
         return time.perf_counter() - began
 
-    affordable = int(LONGEST_WAIT / min(timed() for _ in range(TIMED_STEPS)))
+    return min(timed() for _ in range(TIMED_STEPS))
+
+
+def reach(start: Moment, step_seconds: float, fps: float, seconds: float, most_bytes: int) -> int:
+    """The frames of so many `seconds`, or as many as this model has the time and the memory for."""
+    affordable = int(LONGEST_WAIT / step_seconds)
     return max(0, min(round(seconds * fps), affordable, most_bytes // bytes_of(start.state) - 1))
+
+
+class SpareTime:
+    """What recent ticks have left of their periods. All rooms' replays come out of it, so they never slow the game."""
+
+    def __init__(self, fps: float, step_seconds: float) -> None:
+        self._period, self._step_seconds, self._seconds = 1 / fps, step_seconds, LONGEST_WAIT
+
+    @property
+    def frames(self) -> int:
+        return int(self._seconds / self._step_seconds)
+
+    def after_tick(self, seconds: float) -> None:
+        self._seconds = min(max(self._seconds + self._period - seconds, 0), LONGEST_WAIT)
 
 
 class Rollback:
@@ -71,6 +88,12 @@ class Rollback:
     def differs(self, asked: Sequence[np.ndarray]) -> bool:
         """`asked` is for the last few steps."""
         return any((new != step.asked).any() for new, step in zip(reversed(asked), reversed(self._steps), strict=False))
+
+    def taken(self, frames: int) -> list[np.ndarray]:
+        return [step.taken for step in self._steps][-frames:]
+
+    def copy(self, frames_back: int) -> Awaitable[Moment]:
+        return self._copies[-1 - frames_back]
 
     async def replayed(self, asked: Sequence[np.ndarray]) -> Moment:
         steps = [self._steps.pop().revised(each) for each in reversed(asked)][::-1]

@@ -172,10 +172,11 @@ class Room:
     def edit(self, change: Callable[[], Awaitable[Any]]) -> None:
         self.change, self._was_touched = change, True
 
-    def move(self) -> Move:
+    def move(self, most_revised: int) -> Move:
         """For the next frame. A seat with nobody in it is at rest."""
         frame, self.frames = self.frames, self.frames + 1
-        first = min(seat.inputs.place(frame - self.world.revisable, frame) for seat in self.seats)
+        oldest = frame - min(self.world.revisable, most_revised)
+        first = min(seat.inputs.place(oldest, frame) for seat in self.seats)
         *revised, action = (np.stack([seat.inputs.at(each) for seat in self.seats]) for each in range(first, frame + 1))
         return Move(self.world, action, self.switches, np.array([seat.is_free for seat in self.seats]), revised)
 

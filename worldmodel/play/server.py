@@ -47,16 +47,20 @@ class Site:
         self._first, self._others, self._access, self._rooms, self._address = first, others, access, rooms, address
         self._servers = {"": ModelServer(first, access, rooms, self._told)}
         self._loading: dict[str, asyncio.Task[None]] = {}
+        self._files = {file.name for file in PAGE.iterdir()}
 
     async def page(self, request: web.Request) -> web.FileResponse:
         self._named(request)
-        return web.FileResponse(PAGE / "index.html", headers=PAGE_HEADERS)
+        if (file := request.match_info.get("file", "index.html")) not in self._files:
+            raise web.HTTPNotFound
+        return web.FileResponse(PAGE / file, headers=PAGE_HEADERS)
 
     def handler(self, name: str) -> Any:
         async def handle(request: web.Request) -> web.StreamResponse:
             if (model := self._named(request)) not in self._servers:
                 self._access.check(request)
-                raise web.HTTPServiceUnavailable(text=self._not_ready(model))
+                is_wanted = name in ("rooms", "play")
+                raise web.HTTPServiceUnavailable(text=self._not_ready(model) if is_wanted else f"Nobody plays {model}.")
             return await getattr(self._servers[model], name)(request)
 
         return handle
@@ -123,9 +127,7 @@ def make_app(
     for prefix in ("/", "/models/{model}/"):
         app.add_routes([web.route(method, prefix + path, site.handler(name)) for method, path, name in ROUTES])
         app.router.add_get(prefix, site.page)
-    app.router.add_static("/page", PAGE)
-    for name in others or ():
-        app.router.add_static(f"/models/{urllib.parse.quote(name, safe='')}/page", PAGE)
+        app.router.add_get(prefix + "page/{file}", site.page)
     app.on_startup.append(site.start)
     app.on_shutdown.append(site.drain)
     app.on_cleanup.append(site.close)

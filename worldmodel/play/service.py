@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import functools
 import itertools
+import math
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -20,7 +21,7 @@ from worldmodel.pictures import split_views
 from worldmodel.play.about import about
 from worldmodel.play.ahead import Made, NextFrame, compressed, made
 from worldmodel.play.questing import QuestFinder, RoomQuests
-from worldmodel.play.rollback import USUAL_ROLLBACK, Rollback, Step, reach
+from worldmodel.play.rollback import USUAL_ROLLBACK, Rollback, Step, reach, seconds_of_a_step
 from worldmodel.play.world import Arrays, Frame, Move, Switches
 from worldmodel.prompts.request import Request
 from worldmodel.quests.pacing import Pacer
@@ -45,7 +46,7 @@ class Service:
         storyteller: Wording | None,
         worker: concurrent.futures.Executor | None,
     ) -> None:
-        self.about, self.rollback_frames = dict[str, Any](), 0
+        self.about, self.rollback_frames, self.step_seconds = dict[str, Any](), 0, math.inf
         self.spec, self.fps, self.speculator = engine.spec, fps or engine.spec.fps, Speculator(engine, guesses)
         self.offered = Switches(engine.program.options.extrapolate > 0, guesses > 0, engine.program.plays_itself)
         self.context_frames, self.has_agent = engine.config.dynamics.context_frames, engine.has_agent
@@ -91,7 +92,8 @@ class Service:
             compressed(outcome)
             if service.offered.autopilot:
                 speculator.suggestions([start, outcome.moment])
-        service.rollback_frames = reach(speculator, start, service.fps, rollback, ROOM_PAST_BYTES)
+        service.step_seconds = seconds_of_a_step(speculator, start)
+        service.rollback_frames = reach(start, service.step_seconds, service.fps, rollback, ROOM_PAST_BYTES)
         service.about = about(engine) | {"rollback_frames": service.rollback_frames}
         return service
 
@@ -124,7 +126,7 @@ class Service:
                 world.next.abandon()
             moments, size = [world.next.moment for world in worlds], next(s for s in self.sizes if s >= len(moves))
             results = await made(self.worker, self.speculator.play_together, moments, actions, extrapolates, size)
-        return [world.move_on(*each) for world, *each in zip(worlds, results, actions, moves, strict=True)]
+        return [*map(ModelWorld.move_on, worlds, results, actions, moves)]
 
     async def _piloted(self, worlds: list["ModelWorld"], moves: list[Move]) -> list[np.ndarray]:
         """The actions, with the model's own in any seat that it plays."""
@@ -157,6 +159,7 @@ class ModelWorld:
             Rollback(self._speculator, service.worker, service.rollback_frames),
         )
         self.variables: dict[str, list[int]] = {}
+        self._revised: list[np.ndarray] = []
         self._quests = service.quest_finder and RoomQuests(service.quest_finder, secrets.randbits(32))
         self.pacer = service.new_pacer and service.new_pacer()
         # As JPEGs, which have been made in any case.
@@ -167,9 +170,17 @@ class ModelWorld:
         return len(self._rollback)
 
     async def revise(self, asked: Sequence[np.ndarray]) -> None:
-        if self._rollback.differs(asked):
-            self.next.abandon()
-            self._point_at(await self._rollback.replayed(asked))
+        if not self._rollback.differs(asked):
+            return
+        self.next.abandon()
+        self._point_at(await self._rollback.replayed(asked))
+        # The pictures stay as they were shown.
+        self._revised = self._rollback.taken(len(asked))
+        taken = [*(action for _, action in self._recent[: -len(asked)]), *self._revised][-len(self._recent) :]
+        self._recent = tuple((jpeg, action) for (jpeg, _), action in zip(self._recent, taken, strict=True))
+        for at, kept in enumerate([*self._past.kept]):
+            if (back := self._frame - kept.time) < len(asked):
+                self._past.kept[at] = kept._replace(saved=self._rollback.copy(back))
 
     def move_on(self, result: Made, action: np.ndarray, move: Move) -> Frame:
         action = action.reshape(self.spec.players, -1)
@@ -187,7 +198,8 @@ class ModelWorld:
         if is_new or self._past.is_due(self._frame):
             copying = self._on_worker(self._speculator.copy, self.next.moment)
             self._past.keep(Copy(self._frame, copying, self._recent))
-        return Frame(result.jpeg, result.outcome.skipped, result.was_guessed, action)
+        revised, self._revised = self._revised, []
+        return Frame(result.jpeg, result.outcome.skipped, result.was_guessed, action, revised)
 
     def go_to(self, moment: Moment) -> None:
         """By anything but a step, so that no input can go back past it."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from worldmodel.play.clock import Clock
 from worldmodel.play.metrics import Metrics
+from worldmodel.play.rollback import SpareTime
 from worldmodel.play.room import Room, Sent
 from worldmodel.play.visitor import Ticket, Visitor
 from worldmodel.play.world import Frame, Move, RoomBackend
@@ -34,7 +35,7 @@ class Ticker:
         """`rooms` is a live view."""
         self._backend, self._rooms, self._metrics = backend, rooms, metrics
         self._started: asyncio.Queue[Started] = asyncio.Queue()
-        self._is_hurried = asyncio.Event()
+        self._is_hurried, self._spare = asyncio.Event(), SpareTime(backend.fps, backend.step_seconds)
         self.between_ticks = asyncio.Lock()
         self.last_tick = time.monotonic()
 
@@ -64,10 +65,14 @@ class Ticker:
         if not rooms:
             return
         tickets = [{guest: guest.ticket(room.frames, since) for guest in room.guests} for room in rooms]
-        moves = [room.move() for room in rooms]
+        moves, spare = list[Move](), self._spare.frames
+        for room in rooms:
+            moves.append(room.move(spare))
+            spare -= len(moves[-1].revised)
         frames = await self._backend.step(moves)
         # The worlds stay at most one frame ahead of the decoder.
         await self._started.join()
+        self._spare.after_tick(time.perf_counter() - since)
         self._started.put_nowait(Started(since, rooms, restarted, moves, frames, tickets))
         # A guess would take time from any other room.
         if len(rooms) == 1 and rooms[0].guests:
@@ -91,6 +96,8 @@ class Ticker:
                 jpeg = await frame.jpeg
                 if room is started.restarted:
                     room.lately.clear()
+                for back, action in enumerate(frame.revised[::-1][: len(room.lately)], 1):
+                    room.lately[-back] = room.lately[-back]._replace(action=action)
                 room.lately.append(Sent(frame, jpeg, move.action if frame.action is None else frame.action))
                 for visitor, ticket in tickets.items():
                     visitor.show(ticket, frame, jpeg)

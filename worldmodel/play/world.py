@@ -29,6 +29,8 @@ class Frame(NamedTuple):
     was_guessed: bool = False
     action: np.ndarray | None = None
     """What led to it, with any seats that the model played. By default, the move's."""
+    revised: Sequence[np.ndarray] = ()
+    """The same for the frames before it, if they have been made again."""
 
 
 class Finished(Exception):
@@ -114,6 +116,8 @@ class RoomBackend(Protocol):
 
     spec: Spec
     fps: float
+    step_seconds: float
+    """Of one world's, if it can be taken again."""
     about: dict[str, Any]
     """What the page says of the game, and of how it runs."""
     offered: Switches

@@ -12,7 +12,6 @@ from jaxtyping import Array, Float32
 
 from parallel.mesh import BY_DATA, WHOLE, DeviceMesh
 from worldmodel.codecs.pixels import as_levels
-from worldmodel.codecs.published import PublishedConfig
 from worldmodel.converting.vae import open_codec
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import Precision, float_precision
@@ -33,7 +32,7 @@ class LoadedCodec:
     def __init__(self, model: Model, mesh: DeviceMesh, precision: str, kernels: str) -> None:
         self.config, self.origin, self._mesh = model.config.codec, dict(model.origin), mesh
         self._spec, self._latent = model.config.spec, model.codec.latent
-        self._cell = self.config.factor if isinstance(self.config, PublishedConfig) else 0
+        self._cell = self.config.cell
         # A model's codec takes every player's view at once.
         self._views = 1 if self._cell else self._spec.players
         self._packing = Packing(model.config.abstract()["codec"], precision, mesh, None)

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from worldmodel.codecs.palette import LEAST_PSNR
-from worldmodel.codecs.published import PublishedConfig
 from worldmodel.core.codec import CodecConfig
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import named_weights
@@ -22,8 +21,6 @@ from worldmodel.training.preset import Preset
 
 # Of the preset's learning rates, which are meant for random weights.
 RATE_SHARE = 0.2
-# The most for a published decoder, which a preset's rate would wreck within its warm-up.
-PUBLISHED_RATE = 2e-4
 COMPARED_FRAMES = 16
 CODEC_FIELDS = ("codec", "codec_training", "painting")
 
@@ -39,7 +36,7 @@ def _gentler(preset: Preset, name: str, most: float = math.inf, **changes: int) 
 
 def on_codec(preset: Preset, codec: CodecConfig) -> Preset:
     """It has no steps, since it may well serve as it is."""
-    most = PUBLISHED_RATE if isinstance(codec.base, PublishedConfig) else math.inf
+    most = codec.base.most_tuning_rate
     preset = _gentler(dataclasses.replace(preset, codec=codec.base), "codec_training", most, steps=0)
     return _gentler(preset, "painting", steps=0, looks=codec.styles) if codec.styles else preset
 

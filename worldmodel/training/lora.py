@@ -14,7 +14,6 @@ from parallel.mesh import DeviceMesh
 from worldmodel.core.parameters import Matrix, is_variable, variables
 from worldmodel.core.part import Batch, Metrics
 from worldmodel.layers.lora import Adapted, Frozen
-from worldmodel.progress import say
 from worldmodel.training.objective import Objective
 
 Arrays = Mapping[str, np.ndarray]
@@ -23,14 +22,14 @@ Arrays = Mapping[str, np.ndarray]
 class Adapters:
     """`objective` and `given`, with each given matrix adapted, if that makes it smaller. The rest train as ever.
 
-    With a rank of 0, both stay as they are.
+    With a rank of 0, both stay as they are. To plan, `given` need have only shapes.
     """
 
     def __init__(self, objective: Objective, given: Arrays, rank: int, seed: int) -> None:
         self._whole, self._rank, self._seed = objective, rank, seed
         self._variables = variables(objective.abstract) if rank else {}
         self._bases = {
-            name: np.asarray(given[name])
+            name: given[name]
             for name, each in self._variables.items()
             if isinstance(each, Matrix) and name in given and rank * sum(given[name].shape) < given[name].size
         }
@@ -39,15 +38,18 @@ class Adapters:
             bases = {name: _holding(self._variables[name], base) for name, base in self._bases.items()}
             frozen = {"bases": bases, "others": objective.frozen}
             self.objective = dataclasses.replace(objective, build=self._build, loss=self._loss, frozen=frozen)
-            trained, whole = (
-                sum(w.size for w in jax.tree.leaves(each.abstract)) for each in (self.objective, objective)
-            )
-            say(f"LoRA trains {trained:,} weights, in place of {whole:,}.")
+
+    def describe(self) -> str:
+        trained, whole = (sum(w.size for w in jax.tree.leaves(each.abstract)) for each in (self.objective, self._whole))
+        return f"LoRA trains {trained:,} weights, in place of {whole:,}."
 
     def merged(self, trained: Arrays) -> dict[str, np.ndarray]:
         """The network's own weights, so that the model is like any other."""
         rest = dict(trained)
-        adapted = {name: base + rest.pop(f"{name}.down") @ rest.pop(f"{name}.up") for name, base in self._bases.items()}
+        adapted = {
+            name: np.asarray(base) + rest.pop(f"{name}.down") @ rest.pop(f"{name}.up")
+            for name, base in self._bases.items()
+        }
         return rest | adapted
 
     def _build(self) -> dict[str, Any]:

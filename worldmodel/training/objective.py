@@ -74,7 +74,8 @@ def objective_for(config: ModelConfig, stage: StageName, teacher_steps: int = 0)
     spec, abstract = config.spec, config.abstract()
     if stage == "codec":
         frames = jax.ShapeDtypeStruct((2, *spec.frame_shape), jnp.uint8)
-        return Objective(lambda: config.codec.base.build(spec, nnx.Rngs(0)), codec_loss(Critics()), {"frames": frames})
+        codec, loss = config.codec.base, codec_loss(Critics())
+        return Objective(lambda: codec.build(spec, nnx.Rngs(0)), loss, {"frames": frames}, fixed=codec.fixed_path)
     length, latent, family = config.dynamics.clip_frames, abstract["codec"].latent, abstract["dynamics"]
     clip = {
         "latents": jax.ShapeDtypeStruct((length, *latent.shape), stored_dtype(latent)),

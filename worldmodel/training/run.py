@@ -15,8 +15,9 @@ from worldmodel.data.identity import digest_of_values
 from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
-from worldmodel.engine.model import Model
+from worldmodel.engine.model import About, Model
 from worldmodel.files import absolute
+from worldmodel.games.job import own_about
 from worldmodel.progress import say
 from worldmodel.training import folder
 from worldmodel.training.claim import claim
@@ -74,6 +75,8 @@ def train(
     origins = {"seed": preset.seed, **sources, "optimizer": optimizer and _state_digest(optimizer, config)}
     origins["lora"] = preset.lora or None
     built_on = [each for model in (teacher, init) if model for each in (model.origin, *model.built_on) if each]
+    same_game = [model.about for model in (teacher, init) if model and model.config.spec == spec]
+    told = preset.about, own_about(store.source), *same_game
     with folder.held(path):
         preset = dataclasses.replace(preset, held_out=claim(path, config, store, origins, preset.held_out))
         distributed.on_host_0(lambda: warn_of_soft_delete(path))
@@ -92,6 +95,7 @@ def train(
             callback,
             limit,
             built_on,
+            next((each for each in told if each != About()), About()),
         ).train()
 
 
@@ -115,6 +119,8 @@ def require_sources(preset: Preset, teacher: Model | None, init: Model | None) -
         raise UserError("--teacher and --init each bring a codec. Fine-tune in one run, and distil that in another.")
     if preset.lora and not (init and "dynamics" in init.parts):
         raise UserError("--lora adapts a trained world model. Give that as --init.")
+    if (fixed := preset.codec.base.fixed_path) and not (teacher or init):
+        raise UserError(f"This codec's {fixed} is never trained here. Give its published weights as --codec-from.")
     if preset.codec.needs_training and not (preset.codec_training.steps or teacher or init):
         raise UserError("The steps of the codec's stage must be above zero, unless --init or --teacher brings a codec.")
     if teacher and not preset.distillation.steps and not goes_on_from(teacher, preset.dynamics):

@@ -20,7 +20,7 @@ from worldmodel.core.part import RunContext, Stage, Task
 from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
-from worldmodel.engine.model import Model, model_in
+from worldmodel.engine.model import About, Model, model_in
 from worldmodel.progress import say
 from worldmodel.training import folder
 from worldmodel.training.latents import encode_store
@@ -59,6 +59,7 @@ class Trainer:
     callback: Callback | None
     limit: TimeLimit | None = None
     built_on: Sequence[Mapping[str, str]] = ()
+    about: About = dataclasses.field(default_factory=About)
 
     def train(self) -> None:
         self._samples = Samples(self.store, self.held_out, self.path / "model", self.mesh)
@@ -134,7 +135,7 @@ class Trainer:
             self.store.fingerprint,
             self._starts[1],
             self.built_on,
-            about=self.preset.about,
+            about=self.about,
         )
 
     def _context(self) -> RunContext:
@@ -173,6 +174,8 @@ class Trainer:
         )
         is_world_model = part == "dynamics" and not is_sketch
         adapters = Adapters(objective, given, self.preset.lora * is_world_model, self.preset.seed)
+        if adapters.objective is not objective:
+            say(adapters.describe())
         after = tuple(self._trained[name] for name in stage.after if name in self._trained)
         on_start = functools.partial(self._on_start, stage)
         optimizer = self.optimizer if is_world_model else None

@@ -58,7 +58,7 @@ def _bitcast(bits: Array, *, new_dtype: Any) -> Array:
 
 
 def _erf_inv(values: Array, **_: Any) -> Array:
-    """The guess is within 0.2%. Newton's method mends it, or in the tails, where erf has no digits left, erfc's series."""
+    """The guess is within 0.2%. Newton's method mends it, or erfc's series where erf has no digits left."""
     logs = jnp.log((1 - values) * (1 + values))
     half = 2 / (np.pi * WINITZKI) + logs / 2
     guess = jnp.sign(values) * jnp.sqrt(jnp.maximum(jnp.sqrt(half**2 - logs / WINITZKI) - half, 0))

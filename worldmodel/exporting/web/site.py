@@ -1,6 +1,7 @@
 """Writes the site: the server's page, the engine's own functions as ONNX, some first states and the runtime."""
 
 import gzip
+import hashlib
 import json
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ INDEX, FOLDERS = "index.html", ("page", "model", "runtime")
 UNFINISHED = "site.json" + DRAFT
 # A browser's WebAssembly has 4 GB, and the runtime holds the weights more than once.
 MAX_WEIGHTS = 200_000_000
+WAITING = "Loading… If you opened this as a file, serve its folder instead, as with: python -m http.server"
 BEFORE, AFTER = "state.", "next."
 
 
@@ -92,10 +94,12 @@ def write_site(engine: Engine, out: epath.Path) -> int:
         "starts": len(starts),
         "menu": {text: engine.explain(text) for text in _menu(engine)},
         "bytes": {name: len(files[name]) for name in packed},
-        "version": engine.origin.get("sha256", ""),
+        "version": hashlib.sha256(graphs["step"]).hexdigest(),
     }
     files["model/site.json"] = json.dumps(described).encode()
     index = files.pop(f"page/{INDEX}").replace(b'data-source="server"', b'data-source="browser"')
+    # A browser runs none of the scripts of a page that is opened as a file, so the page itself must say why.
+    index = index.replace("Connecting…".encode(), WAITING.encode())
     for folder in FOLDERS:
         make_folder(out / folder)
         (out / UNFINISHED).write_bytes(b"")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
@@ -35,7 +36,7 @@ def to_onnx(function: Callable[..., Mapping[str, Any]], inputs: Mapping[str, Any
 
 
 def _is_key(aval: Any) -> bool:
-    return jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 def _plain(aval: Any) -> jax.ShapeDtypeStruct:
@@ -67,7 +68,9 @@ def _run(graph: Graph, program: Any, operands: Sequence[Operand]) -> list[Operan
     values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*map(_known, consts), *operands), strict=True))
 
     def read(variable: Any) -> Operand:
-        return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+        return (
+            np.asarray(variable.val, _plain(variable.aval).dtype) if isinstance(variable, Literal) else values[variable]
+        )
 
     for equation in jaxpr.eqns:
         results = _translated(graph, equation, [*map(read, equation.invars)])

@@ -25,7 +25,7 @@ export class LocalConnection {
   }
 
   open() {
-    if (location.protocol === "file:") return this.onError("This page needs a web server, and can't be opened as a file.");
+    this.onError("Loading the model…");
     this.#worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
     this.#worker.onerror = ({ message }) => this.onError(`This browser can't run the model. ${message ?? ""}`);
     this.#worker.onmessage = ({ data }) => {

@@ -10,7 +10,7 @@ const KEPT_WORLDS = 4;
 
 const runner = new Runner();
 const changes = [];
-let [spec, state, values, tab, told] = [];
+let [spec, start, state, values, tab, told] = [];
 let [frame, inputId, paused, autopilot, seats, inputs, past] = [0, 0, false, false, [0], [], []];
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -63,8 +63,9 @@ async function remembered(worlds, done) {
 
 /** With a seed, it is the very world of `engine.reset`. Otherwise it has random numbers of its own. */
 async function restart(seed) {
-  state = await runner.start(seed ?? Math.abs(random(1)[0]));
-  if (seed === undefined) state["state.keys"].data = random(2);
+  // With the network gone, the last start serves again.
+  start = await runner.start(seed ?? Math.abs(random(1)[0])).catch((error) => start ?? Promise.reject(error));
+  state = seed === undefined ? { ...start, "state.keys": { ...start["state.keys"], data: random(2) } } : start;
 }
 
 function news(type, more) {
@@ -141,8 +142,8 @@ async function open({ asked, ...given }) {
   ({ spec } = runner.site);
   const seed = /^\d+$/.test(asked.seed) ? Number(asked.seed) : undefined;
   const kept = seed === undefined && (await stored(remembered));
+  await restart(seed);
   if (kept) ({ state, frame } = kept);
-  else await restart(seed);
   release();
   const layout = { text: `In this browser, on ${runner.way === "wasm" ? "one WebAssembly thread" : "WebGPU"}.` };
   const menu = Object.keys(runner.site.menu);

@@ -11,6 +11,7 @@ import vizdoom
 from worldmodel.core.errors import UserError
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Action
+from worldmodel.engine.model import About
 from worldmodel.games.game import Game, Step
 from worldmodel.recipes.doom import barrels, courtyard, hud
 from worldmodel.recipes.doom.bot import Bot, Marksman
@@ -49,6 +50,10 @@ class Doom(Game):
     @classmethod
     def rules_of(cls, level: str | None) -> Any:
         return rules if level == "barrels" else None
+
+    @classmethod
+    def about(cls, level: str | None) -> About:
+        return About("Find the four barrels, and shoot them. You have 15 shells." * (level == "barrels"))
 
     @classmethod
     @contextlib.contextmanager

@@ -6,7 +6,6 @@ from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.tokeniser import TokeniserConfig
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Schedule
-from worldmodel.engine.model import About
 from worldmodel.heads.variables import VariablesConfig
 from worldmodel.models.dit.diffusion import DiTConfig
 from worldmodel.models.wham.decoding import WHAMConfig
@@ -44,7 +43,6 @@ _BARRELS = dataclasses.replace(
     _COURTYARD,
     level=None,
     frames=204_800,
-    about=About("Find the four barrels, and shoot them. You have 15 shells."),
     screen=Screen(BARRELS_SPEC.width, BARRELS_SPEC.height, BARRELS_SPEC.fps, BARRELS_SPEC.controls),
     codec_training=dataclasses.replace(_COURTYARD.codec_training, steps=7000),
     variables=VariablesConfig(width=96, picture_width=0),
@@ -66,7 +64,6 @@ register("doom-whamm")(
         game="doom",
         frames=_BARRELS.frames,
         screen=_BARRELS.screen,
-        about=_BARRELS.about,
         codec=_IN_TOKENS.codec,
         codec_training=dataclasses.replace(_IN_TOKENS.codec_training, steps=4000),
         variables=_BARRELS.variables,

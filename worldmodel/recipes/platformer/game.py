@@ -4,6 +4,7 @@ import numpy as np
 
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Action
+from worldmodel.engine.model import About
 from worldmodel.games.game import Bot, Game, Step
 from worldmodel.recipes.platformer import bot, physics
 from worldmodel.recipes.platformer.level import SPEC
@@ -19,6 +20,10 @@ class Platformer(Game):
 
     spec, default_level, longest_run = SPEC, "meadow", 2048
     rules = staticmethod(rules)
+
+    @classmethod
+    def about(cls, level: str | None) -> About:
+        return About("Run right to the flag. Take coins, and jump on slimes.")
 
     def __init__(self) -> None:
         self._state = physics.START

@@ -3,7 +3,6 @@
 from worldmodel.codecs.palette import PaletteConfig
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Schedule
-from worldmodel.engine.model import About
 from worldmodel.heads.reward_model import RewardModelConfig
 from worldmodel.heads.variables import VariablesConfig
 from worldmodel.models.delta.family import DeltaConfig
@@ -15,7 +14,6 @@ register("platformer")(
         screen=Screen(SPEC.width, SPEC.height, SPEC.fps, SPEC.controls),
         game="platformer",
         frames=204_800,
-        about=About("Run right to the flag. Take coins, and jump on slimes."),
         rare_share=0.25,
         codec=PaletteConfig(13),
         codec_training=Schedule(),

@@ -10,6 +10,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Control, Spec
 from worldmodel.data.captions import CAPTION
+from worldmodel.engine.model import About
 from worldmodel.games.game import Bot, Game, Step
 from worldmodel.recipes.race import bots, drills, grand_prix, physics, track, wording
 from worldmodel.recipes.race.camera import HEIGHT, WIDTH
@@ -40,6 +41,11 @@ class Race(Game):
     @classmethod
     def rules_of(cls, level: str | None) -> Any:
         return rules if level == "grand-prix" else None
+
+    @classmethod
+    def about(cls, level: str | None) -> About:
+        has_laps = cls.test_level(level) == "grand-prix"
+        return About("Be the first to drive three laps.", ("laps", "place")) if has_laps else About()
 
     @classmethod
     def test_level(cls, level: str | None) -> str | None:

@@ -6,7 +6,6 @@ from worldmodel.codecs.autoencoder import AutoencoderConfig
 from worldmodel.codecs.upsampler import UpsamplerConfig
 from worldmodel.core.registry import register
 from worldmodel.core.schedule import Imagination, Painting, Schedule
-from worldmodel.engine.model import About
 from worldmodel.heads.agent import AgentConfig
 from worldmodel.heads.reward_model import RewardModelConfig
 from worldmodel.heads.variables import VariablesConfig
@@ -68,7 +67,6 @@ _GRAND_PRIX = Preset(
     game="race",
     level="drills",
     frames=143_360,
-    about=About("Be the first to drive three laps.", ("laps", "place")),
     codec=AutoencoderConfig(encoder_widths=(32,), decoder_widths=(64,), decoder_blocks=2),
     codec_training=Schedule(steps=7000, batch=8, learning_rate=5e-3, weight_decay=0.01, save_every=2000),
     variables=VariablesConfig(width=128, picture_width=0, reads_plan=True, min_p=1.0, mistaken_share=0.5),
