@@ -187,7 +187,7 @@ def test_saved_weights_come_back(model, tmp_path):
     model.save(epath.Path(tmp_path))
     opened = Model.open(tmp_path)
     assert opened.config == model.config
-    assert len(list(tmp_path.iterdir())) == 2
+    assert sorted(each.suffix for each in tmp_path.iterdir()) == [".json", ".md", ".safetensors"]
     for (_, before), (_, after) in zip(*(nnx.to_flat_state(nnx.state(m.parts)) for m in (model, opened)), strict=True):
         kept_as = np.float32 if isinstance(before, wm.Buffer) else np.float16
         np.testing.assert_array_equal(after[...], np.asarray(before[...], kept_as))

@@ -23,7 +23,10 @@ N = np.int32([-(2**31), -7, -1, 0, 1, 3, 9, 2**31 - 1])
 
 def run(model, inputs):
     onnx.checker.check_model(model)
-    session = onnxruntime.InferenceSession(model)
+    # On one thread, as in a browser.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(model, options)
     wide = {name: np.asarray(each, np.int32 if each.dtype.kind in "iu" else None) for name, each in inputs.items()}
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, wide), strict=True))
 

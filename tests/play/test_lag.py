@@ -66,7 +66,7 @@ def test_two_far_players_end_in_the_world_that_has_no_delay(stamps, monkeypatch)
     assert (echo.read(simplejpeg.decode_jpeg(pictures[last])[:, : echo.SPEC.width]) == wanted) == stamps
 
 
-async def test_a_late_tap_is_in_the_past_and_in_what_a_mark_keeps(monkeypatch):
+def test_a_late_tap_is_in_the_past_and_in_what_a_mark_keeps(monkeypatch):
     monkeypatch.setattr(rollback, "LONGEST_WAIT", 60)
     service = Service.of(toy.engine(echo.model(echo.TallyConfig)), fps=2, rollback=5)
     rest, tap = (np.stack([echo.SPEC.action(throttle=each)] * 2) for each in (0, 1))
@@ -79,9 +79,9 @@ async def test_a_late_tap_is_in_the_past_and_in_what_a_mark_keeps(monkeypatch):
         (after,) = await service.step([Move(world, rest, service.at_first, np.zeros(2, bool))])
         return frame.revised, await after.jpeg
 
-    revised, late = await rewound((rest, []), (rest, []), (rest, []), (rest, [tap, rest]))
+    revised, late = asyncio.run(rewound((rest, []), (rest, []), (rest, []), (rest, [tap, rest])))
     np.testing.assert_array_equal(revised, [tap, rest])
-    prompt, idle = [(await rewound((rest, []), (each, []), (rest, []), (rest, [])))[1] for each in (tap, rest)]
+    prompt, idle = [asyncio.run(rewound((rest, []), (each, []), (rest, []), (rest, [])))[1] for each in (tap, rest)]
     assert late == prompt != idle
 
 

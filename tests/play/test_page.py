@@ -374,3 +374,15 @@ def test_full_screen_and_a_video_of_what_was_played(open_tab):
     assert np.abs(frames[-1] - last).mean() < 8 < 15 < np.abs(frames[0] - last).mean()
     tab.page.click("#full")
     tab.page.wait_for_function("document.fullscreenElement && document.body.classList.contains('full')")
+
+
+@pytest.mark.slow
+def test_a_watcher_is_told_of_a_prompt(open_tab, browser, url):
+    page = open_tab().page
+    room = page.evaluate("JSON.parse(sessionStorage['worldmodel world at /'])")
+    watcher = Tab(browser, f"{url}#room={room}&watch=1").page
+    page.fill("#words", "ammo 5")
+    page.keyboard.press("Enter")
+    expect(watcher.locator("#events")).to_contain_text(re.compile("Player 1 asked for .*ammo"))
+    expect(watcher.locator("#variables li").first).to_have_text("ammo5")
+    watcher.close()
