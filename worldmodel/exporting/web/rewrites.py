@@ -41,7 +41,9 @@ def _split(keys: Array, *, shape: tuple[int, ...]) -> Array:
     return jnp.stack(words, axis=-1).reshape(*keys.shape[:-1], *shape, 2)
 
 
-def _bits(keys: Array, *, bit_width: int, shape: tuple[int, ...]) -> Array:
+def _bits(keys: Array, *, bit_width: int, shape: tuple[int, ...], num_streams: int | None = None) -> Array:
+    if num_streams not in (None, 1):
+        raise Unsupported("random bits in several streams")
     first, second = _threefry(keys, jnp.arange(math.prod(shape), dtype=jnp.uint32))
     return (first ^ second).astype(f"uint{bit_width}").reshape([*keys.shape[:-1], *shape])
 

@@ -94,15 +94,17 @@ def _translated(graph: Graph, equation: Any, operands: list[Operand]) -> Any:
     if not any(each.size for each in results):
         return [np.zeros(each.shape, each.dtype) for each in results]
     has_keys = any(map(_is_key, avals))
+    # Where a result lies and how exact it is mean nothing in a browser, and JAX's releases differ in which have them.
+    settings = {key: value for key, value in given.items() if key not in ("out_sharding", "accuracy")}
     if name.startswith("random_") or name == "axis_index":
-        return _rewritten(graph, functools.partial(REWRITES[name], **given), operands, [*map(_plain, avals)])
+        return _rewritten(graph, functools.partial(REWRITES[name], **settings), operands, [*map(_plain, avals)])
     if has_keys and name in MOVES.split():
         return _keys_moved(graph, equation, operands)
     if not has_keys and not any(isinstance(each, Value) for each in operands) and name != "put_rows":
         return _folded(equation, operands)
     rewrite = spread_out if name == "pad" and any(each[2] for each in given["padding_config"]) else REWRITES.get(name)
     if rewrite and (name == "scan" or not has_keys):
-        return _rewritten(graph, functools.partial(rewrite, **given), operands, avals)
+        return _rewritten(graph, functools.partial(rewrite, **settings), operands, avals)
     if name not in RULES or has_keys:
         raise Unsupported(f"JAX's {name}{' of random keys' * has_keys}")
     return RULES[name](
