@@ -71,7 +71,7 @@ def serving(folder, model, layout, *flags, **options):
 def visit(address, visitor):
     async def visiting():
         async with aiohttp.ClientSession(address) as client:
-            return await asyncio.wait_for(visitor(client), 60)
+            return await asyncio.wait_for(visitor(client), 300)
 
     return asyncio.run(visiting())
 

@@ -17,6 +17,7 @@ from worldmodel.play import messages, server
 from worldmodel.play.clock import Clock
 from worldmodel.play.inputs import Inputs
 from worldmodel.play.link import FIRST_WINDOW
+from worldmodel.play.model_server import MAX_MESSAGE_BYTES
 from worldmodel.play.service import Service
 from worldmodel.play.visitor import FRAME_HEADER, MOST_IN_A_SECOND
 
@@ -113,8 +114,8 @@ def test_a_world_is_the_same_alone_in_a_batch_and_after_moving_to_another_layout
         outcomes = split.play_together(
             [together[n] for n in playing], list(actions[playing]), [False] * len(playing), 4
         )
-        for number, (moment, frames, _) in zip(playing, outcomes, strict=True):
-            alone[number], expected, _ = plain.play(alone[number], [actions[number]], extrapolates=False)[0]
+        for number, (moment, frames, *_) in zip(playing, outcomes, strict=True):
+            alone[number], expected, *_ = plain.play(alone[number], [actions[number]], extrapolates=False)[0]
             together[number] = moment
             np.testing.assert_allclose(np.int16(frames)[moment.world], np.int16(expected)[0], atol=1)
     for moved, stayed in zip(together, alone, strict=True):
@@ -198,7 +199,7 @@ def test_any_input_is_either_valid_or_explained(controls, input_id):
 
 
 def test_limits(lamp, monkeypatch):
-    monkeypatch.setattr(server, "MAX_CONNECTIONS", 2)
+    monkeypatch.setattr("worldmodel.play.model_server.MAX_CONNECTIONS", 2)
     monkeypatch.setattr("worldmodel.play.visitor.PENALTY_SECONDS", 0.1)
     monkeypatch.setitem(MOST_IN_A_SECOND, "messages", 5)
 
@@ -210,7 +211,7 @@ def test_limits(lamp, monkeypatch):
         for _ in range(20):
             await chatty.send_json({"type": "pause", "paused": True})
         assert "messages a second" in await next_error(chatty)
-        await wordy.send_str(" " * (server.MAX_MESSAGE_BYTES + 1))
+        await wordy.send_str(" " * (MAX_MESSAGE_BYTES + 1))
         while (received := await wordy.receive()).type is aiohttp.WSMsgType.BINARY:
             pass
         assert received.data == aiohttp.WSCloseCode.MESSAGE_TOO_BIG

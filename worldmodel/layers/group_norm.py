@@ -67,5 +67,7 @@ class ImageAttention(nnx.Module):
         queries, keys, values = (
             each.reshape(views, -1, self.heads, size).swapaxes(1, 2) for each in (queries * size**-0.5, keys, values)
         )
+        # JAX 0.10's GPU compiler fails if it fuses the cut of uneven strips into the product.
+        queries, keys, values = jax.lax.optimization_barrier((queries, keys, values))
         mixed = attend(queries, keys, values, jnp.full(views, keys.shape[2]))
         return self.out_proj(mixed.swapaxes(1, 2).reshape(strip.shape))

@@ -53,15 +53,14 @@ class Adapters:
         return rest | adapted
 
     def _build(self) -> dict[str, Any]:
-        trained, rngs = variables(self._whole.build()), nnx.Rngs(self._seed + 5)
-        for name, base in self._bases.items():
-            inputs, outputs = base.shape
+        trained, ends = variables(self._whole.build()), np.cumsum([base.shape[0] for base in self._bases.values()])
+        # In one draw, as each takes long to compile. Adam moves each number by about the rate, and at this size their
+        # product moves as a matrix would, at any rank.
+        downs = jax.random.normal(jax.random.key(self._seed + 5), (ends[-1], self._rank)) / self._rank**0.5
+        for (name, base), down in zip(self._bases.items(), jnp.split(downs, ends[:-1]), strict=True):
             del trained[name]
-            # Adam moves each number by about the rate. At this size their product moves as a matrix would, at any rank.
-            trained[f"{name}.down"] = nnx.Param(
-                jax.random.normal(rngs.params(), (inputs, self._rank)) / self._rank**0.5
-            )
-            trained[f"{name}.up"] = nnx.Param(jnp.zeros((self._rank, outputs)))
+            trained[f"{name}.down"] = nnx.Param(down)
+            trained[f"{name}.up"] = nnx.Param(jnp.zeros((self._rank, base.shape[1])))
         return trained
 
     def _loss(self, trained: Any, frozen: Any, batch: Batch, keys: PRNGKeyArray, mesh: DeviceMesh) -> Metrics:
