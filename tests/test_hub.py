@@ -4,17 +4,22 @@ import dataclasses
 import hashlib
 import http.server
 import json
+import pathlib
 import re
 import threading
 import time
 
 import huggingface_hub.constants as constants
+import numpy as np
 import pytest
+import safetensors.numpy
+import seeded
 import toy
 import yaml
 from etils import epath
 
 import worldmodel as wm
+from worldmodel.converting.diamond import from_checkpoint
 from worldmodel.converting.vae import open_codec
 from worldmodel.engine.model import Model
 from worldmodel.training.preset_file import write_preset
@@ -24,6 +29,8 @@ OLD, NEW = "a" * 40, "b" * 40
 
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path.startswith("/api/models/us/lamp/"):
+            return self.list_files()
         owner, name, _, revision, file = self.path.strip("/").split("/", 4)
         commit, hub = {"main": NEW, "v1": OLD}.get(revision, revision), self.server
         path, content = hub.folder / commit / file, b""
@@ -43,6 +50,15 @@ class Hub(http.server.BaseHTTPRequestHandler):
             self.wfile.write(b"" if hub.breaks and file.startswith("weights") else content)
 
     do_HEAD = do_GET
+
+    def list_files(self):
+        folder = self.server.folder / NEW
+        files = [str(each.relative_to(folder)) for each in folder.rglob("*") if each.is_file()]
+        tree = [{"type": "file", "path": each, "size": (folder / each).stat().st_size, "oid": OLD} for each in files]
+        about = {"id": "us/lamp", "sha": NEW, "siblings": [{"rfilename": each} for each in files]}
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(tree if "/tree/" in self.path else about).encode())
 
     def log_message(self, *_):
         pass
@@ -119,6 +135,18 @@ def test_a_broken_download_is_explained_online_and_offline_and_then_finishes(hub
     offline("only half downloaded: it lacks weights-")
     hub.breaks = False
     assert Model.open("hf://us/lamp").config.spec == toy.SPEC
+
+
+def test_a_checkpoint_brings_its_starts_and_nothing_else(hub, models, monkeypatch):
+    (folder := models / NEW / "csgo/model").mkdir(parents=True)
+    shapes = np.load(pathlib.Path(__file__).parent / "converting/csgo-fast.npz")["shapes"]
+    safetensors.numpy.save_file(seeded.seeded_tensors(json.loads(shapes.tobytes())), folder / "csgo.safetensors")
+    seeded.write_spawn(folder.parent / "spawn", *seeded.SMALL_GAMES["csgo"])
+    model = from_checkpoint(address := "hf://us/lamp/csgo/model/csgo.safetensors")
+    assert len(model.starts) == 2 and all(each.startswith("csgo/") for each in hub.sent)
+    assert model.built_on[0]["revision"] == NEW
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    np.testing.assert_array_equal(from_checkpoint(address).starts, model.starts)
 
 
 def test_a_recipe_keeps_an_address_as_it_is(tmp_path):
