@@ -91,20 +91,24 @@ def migrated(source: Mapping[str, Any]) -> dict[str, Any]:
     return {**source, "game": "montezuma"} if is_renamed else dict(source)
 
 
+def _game_of(source: Mapping[str, Any]) -> type[Game] | None:
+    return registry.get("game", migrated(source).get("game"))
+
+
 def for_testing(source: Mapping[str, Any]) -> dict[str, Any]:
     """What is to be recorded, to score a model that learnt from `source`."""
-    game = registry.get("game", migrated(source).get("game"))
+    game = _game_of(source)
     return {**source, "level": game.test_level(source.get("level"))} if game else dict(source)
 
 
 def own_rules(source: Mapping[str, Any]) -> Any:
     """The rules that come with a recording's game, if any do."""
-    game = registry.get("game", migrated(source).get("game"))
+    game = _game_of(source)
     return game and game.rules_of(source.get("level"))
 
 
 def own_about(source: Mapping[str, Any]) -> About:
-    game = registry.get("game", migrated(source).get("game"))
+    game = _game_of(source)
     return game.about(source.get("level")) if game else About()
 
 
