@@ -26,18 +26,18 @@ def renderer_megabytes() -> float:
     return sum(each.memory_full_info().uss for each in children if "--type=renderer" in " ".join(each.cmdline())) / 1e6
 
 
-def compare(browser: Any, url: str, model: str) -> None:
+def compare(browser: Any, url: str, model: str, way: str) -> None:
     engine, page = wm.load(model), browser.new_page()
     page.add_init_script(chromium.KEEP_FRAMES)
-    page.goto(f"{url}#seed=0&engine=wasm")
+    page.goto(f"{url}#seed=0&engine={way}")
     state, gaps = engine.reset(seed=0), []
     for drawn in chromium.first_frames(page, engine.spec):
         action = np.tile(engine.spec.action(), (engine.spec.players, 1))
         action[1:] = engine.suggest(state)[0, 1:] if engine.has_agent else action[1:]
         state, frames = engine.step(state, action)
         gaps.append(np.abs(drawn - np.asarray(frames[0])).max())
+    print(page.text_content("#layout"), "Grey levels from the engine's first four frames, at most:", *gaps)
     page.close()
-    print("Grey levels from the engine's first four frames, at most:", *gaps)
 
 
 def play(browser: Any, url: str, folder: pathlib.Path, asked: list[str], seconds: float) -> None:
@@ -70,10 +70,12 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--site", type=pathlib.Path, help="one that has been exported already")
+    parser.add_argument("--webgpu", action="store_true", help="only compare its frames, drawn in software")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if not (site := given.site):
             command(["export", given.model, str(site := pathlib.Path(scratch, "site")), "--web"])
-        with chromium.static_server(site) as (url, asked), chromium.launched() as browser:
-            play(browser, url, site, asked, given.seconds)
-            compare(browser, url, given.model)
+        with chromium.static_server(site) as (url, asked), chromium.launched(*chromium.WEBGPU) as browser:
+            if not given.webgpu:
+                play(browser, url, site, asked, given.seconds)
+            compare(browser, url, given.model, "webgpu" if given.webgpu else "wasm")

@@ -1,5 +1,7 @@
+import gc
 import importlib.metadata
 import os
+import pathlib
 import tempfile
 
 # Before JAX starts, and inherited by every command that the tests run.
@@ -21,6 +23,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["WORLDMODEL_KERNEL_CACHE"] = os.path.join(_cache.name, "kernels")
 
 import hypothesis
+import jax
 import pytest
 import shapes  # noqa: F401
 import toy
@@ -30,6 +33,16 @@ from worldmodel.engine.placing import place
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_old_programs():
+    """Each has memory maps of its own, and Linux gives a process 65,530. Those that are needed again are on disk."""
+    yield
+    maps = pathlib.Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 15_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,7 @@ def test_it_follows_the_keys_goes_back_and_outlasts_a_reload(browser, url):
     assert not tab.errors
 
 
-def test_a_slow_device_and_a_missing_file_are_told(browser, site, tmp_path):
+def test_a_slow_device_an_unknown_seed_and_a_missing_file_are_told(browser, site, tmp_path):
     described = shutil.copytree(site, tmp_path, dirs_exist_ok=True) / "model" / "site.json"
     fields = json.loads(described.read_text())
     fields["spec"]["fps"] = 2000
@@ -74,6 +74,9 @@ def test_a_slow_device_and_a_missing_file_are_told(browser, site, tmp_path):
     with static_server(tmp_path) as (url, _), browser.new_page() as page:
         page.goto(url)
         expect(page.locator("#notice")).to_contain_text("This device is too slow")
+        with browser.new_page() as other:
+            other.goto(f"{url}#seed=8")
+            expect(other.locator("#notice")).to_contain_text("seeds 0 to 7")
         (tmp_path / "model" / "step.bin").unlink()
         with browser.new_page() as other:
             other.goto(url)

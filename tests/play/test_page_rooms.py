@@ -140,11 +140,18 @@ def test_a_friend_is_invited_to_play_or_to_watch_and_told_who_did_what(browser, 
             expect(guest.locator("#events li").last).to_have_text(f"Ada {FAMILY} {words}")
         expect(host.locator("#events li")).to_have_count(0)
 
-        host.click("#edit")
-        white = toy.png(np.full((40, 40, 3), 255, np.uint8))
-        host.set_input_files("#picture", {"name": "a.png", "mimeType": "image/png", "buffer": white})
-        host.click("#paste")
-        host.locator("canvas").first.click()
+        def paste():
+            host.click("#edit")
+            white = toy.png(np.full((40, 40, 3), 255, np.uint8))
+            host.set_input_files("#picture", {"name": "a.png", "mimeType": "image/png", "buffer": white})
+            host.click("#paste")
+            with host.expect_response(re.compile("/picture")) as answer:
+                host.locator("canvas").first.click()
+            expect(host.locator("body")).not_to_have_class(re.compile("placing"))
+            return answer.value.status
+
+        # The rewind may still be waiting for its turn.
+        toy.wait_until(lambda: paste() != 429, 60)
         expect(host.locator("#events")).to_contain_text("can't draw that picture")
 
 

@@ -13,6 +13,8 @@ import toy
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
+# In software, with no GPU.
+WEBGPU = "--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"
 expect.set_options(timeout=30_000)
 
 
@@ -51,7 +53,7 @@ def static_server(folder):
 
 def first_frames(page, spec):
     """Of a page that has `KEEP_FRAMES`, as `[time, players, height, width, 3]`."""
-    page.wait_for_function("kept.length == 4", timeout=120_000)
+    page.wait_for_function("kept.length == 4", timeout=300_000)
     sheets = np.reshape(
         json.loads(page.evaluate("JSON.stringify(kept)")), (4, spec.height, spec.players, spec.width, 4)
     )

@@ -1,7 +1,7 @@
 """JAX's primitives that ONNX has an operation for. A rule takes the graph, the equation and its operands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -253,10 +253,20 @@ def _convolution(graph: Graph, equation: Any, image: Value, taps: Value) -> Valu
     given, orders = equation.params, equation.params["dimension_numbers"]
     if max(given["lhs_dilation"]) > 1 or given["batch_group_count"] > 1 or np.min(given["padding"]) < 0:
         raise Unsupported("a transposed convolution")
+
+    def prepared(value: Value, order: Sequence[int]) -> Value:
+        value = graph.transposed(value, order)
+        count, channels, *sides = value.shape
+        # ONNX Runtime's WebGPU gets 6, 9 or 15 channels wrong (its issue 29651), and whole fours right.
+        if given["feature_group_count"] > 1 or not (more := -channels % 4):
+            return value
+        widths = graph.numbers([0] * len(value.shape) + [0, more] + [0] * len(sides))
+        return graph.add("Pad", value, widths, shape=(count, channels + more, *sides), dtype=value.dtype)
+
     result = graph.add(
         "Conv",
-        graph.transposed(image, orders.lhs_spec),
-        graph.transposed(taps, orders.rhs_spec),
+        prepared(image, orders.lhs_spec),
+        prepared(taps, orders.rhs_spec),
         shape=[_shape(equation)[axis] for axis in orders.out_spec],
         strides=given["window_strides"],
         pads=np.transpose(given["padding"]).ravel().tolist(),

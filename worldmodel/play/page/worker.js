@@ -141,6 +141,7 @@ async function open({ asked, ...given }) {
   await runner.load(onProgress, asked.engine);
   ({ spec } = runner.site);
   const seed = /^\d+$/.test(asked.seed) ? Number(asked.seed) : undefined;
+  if (seed >= runner.site.starts) throw new Error(`This site has the worlds of seeds 0 to ${runner.site.starts - 1}.`);
   const kept = seed === undefined && (await stored(remembered));
   await restart(seed);
   if (kept) ({ state, frame } = kept);
