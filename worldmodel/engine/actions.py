@@ -1,6 +1,7 @@
 """What an engine takes as an action. One wild number would stay in a world's state, and spoil every later frame."""
 
 import functools
+import itertools
 from typing import Any, TypeVar
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Float32
 
 from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
+from worldmodel.engine.config import ModelConfig
 
 # A mouse can always be moved further than it was in the recordings, but a model is shown this many times that at most.
 FURTHEST_MOVEMENT = 64
@@ -56,6 +58,15 @@ def clipped(spec: Spec, actions: Values) -> Values:
     low, high = _limits(spec)
     held = xp.where(actions < low, low, xp.where(actions > high, high, actions))
     return xp.where(xp.isnan(actions), spec.action(), held)
+
+
+def as_trained(config: ModelConfig, actions: jax.Array) -> jax.Array:
+    """`clipped`, and without the chords that the networks never saw."""
+    actions, controls = clipped(config.spec, actions), config.spec.controls
+    for first, pairs in itertools.groupby(config.exclusive, key=lambda pair: pair[0]):
+        at, yields = controls.index(first), np.isin(controls, [second for _, second in pairs])
+        actions *= 1 - actions[..., at : at + 1] * yields.astype(np.float32)
+    return actions
 
 
 @functools.cache

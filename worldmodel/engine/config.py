@@ -29,6 +29,13 @@ class ModelConfig:
     codec: CodecConfig
     dynamics: FamilyConfig
     heads: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    exclusive: tuple[tuple[str, str], ...] = ()
+    """Pairs of buttons that the networks never saw together. While the first is held, the second is let go."""
+
+    def __post_init__(self) -> None:
+        for pair in self.exclusive:
+            if len(pair) != 2 or len(set(pair) & set(self.spec.controls)) != 2:
+                raise UserError(f"exclusive must list pairs of {', '.join(self.spec.controls)}, not {pair!r:.60}.")
 
     @property
     def parts(self) -> dict[str, Any]:
@@ -77,11 +84,12 @@ class ModelConfig:
         return jax.tree.flatten(jax.eval_shape(lambda: self.build(0)))
 
     def to_json(self) -> dict[str, Any]:
-        return {"spec": self.spec.to_json()} | {name: to_plain(config) for name, config in self.parts.items()}
+        settings = {"spec": self.spec.to_json()} | {name: to_plain(config) for name, config in self.parts.items()}
+        return settings | ({"exclusive": [*map(list, self.exclusive)]} if self.exclusive else {})
 
     def identity(self) -> dict[str, Any]:
         """`to_json` without the settings that aren't compared, which no weight or state depends on."""
-        settings = self.to_json()
+        settings = dataclasses.replace(self, exclusive=()).to_json()
         for part, config in self.parts.items():
             for field in dataclasses.fields(config):
                 if not field.compare:
@@ -109,4 +117,5 @@ class ModelConfig:
             elif source:
                 way_out = f"This model needs the package {source!r:.70}: install it, or import it first."
             raise UserError(f"{missing} {way_out}") from None
-        return cls(Spec.from_json(fields["spec"]), parts.pop("codec"), parts.pop("dynamics"), parts)
+        exclusive = tuple(map(tuple, fields.get("exclusive", ())))
+        return cls(Spec.from_json(fields["spec"]), parts.pop("codec"), parts.pop("dynamics"), parts, exclusive)

@@ -23,7 +23,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.family import Action, Actions, Latent, Latents, Player
 from worldmodel.core.sampler import Sampler, Steering
 from worldmodel.core.tracking import VALUE, Values
-from worldmodel.engine.actions import clipped
+from worldmodel.engine.actions import as_trained
 from worldmodel.engine.config import ModelConfig, Parts
 from worldmodel.engine.extrapolation import History, advance_or_skip
 from worldmodel.engine.jitted import Jitted
@@ -268,7 +268,7 @@ class Program:
         worlds, channels = len(latents), self._config.channels
         if actions is None:
             actions = jnp.zeros((worlds, 0, self._spec.players, len(self._spec.controls)))
-        actions = clipped(self._spec, actions)
+        actions = as_trained(self._config, actions)
         keys, later = first_keys(seed, self.mesh.data.index() * worlds + jnp.arange(worlds))
         parts = self._dynamics.unpacked(weights)
         with use_backend(self.backend):
@@ -289,7 +289,7 @@ class Program:
         parts, (keys, later) = self._dynamics.unpacked(weights), next_keys(rows.keys)
         world, steering = self._sampler(parts), Steering(action, rows.prompt, rows.style, rows.variables)
         with use_backend(self.backend):
-            steering = world.steered(steering, clipped(self._spec, action), rows.recent, keys)
+            steering = world.steered(steering, as_trained(self._config, action), rows.recent, keys)
             if rows.history is None:
                 (dynamics, latent), history = world.advance(rows.dynamics, steering, keys), None
             else:

@@ -96,6 +96,7 @@ def train(
             limit,
             built_on,
             next((each for each in told if each != About()), About()),
+            init.config if init and "dynamics" in weights else None,
         ).train()
 
 

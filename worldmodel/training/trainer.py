@@ -17,6 +17,7 @@ from worldmodel.codecs.critics import WithDiscriminator
 from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import filled, named_weights
 from worldmodel.core.part import RunContext, Stage, Task
+from worldmodel.data.chords import exclusive_buttons
 from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
@@ -60,6 +61,8 @@ class Trainer:
     limit: TimeLimit | None = None
     built_on: Sequence[Mapping[str, str]] = ()
     about: About = dataclasses.field(default_factory=About)
+    init: ModelConfig | None = None
+    """Of the model that it goes on from."""
 
     def train(self) -> None:
         self._samples = Samples(self.store, self.held_out, self.path / "model", self.mesh)
@@ -80,6 +83,7 @@ class Trainer:
             distributed.on_host_0(lambda: self._note_finished(stages))
             self._prepare_codec(*stages.pop("codec"))
             self._encode_store()
+            self._note_exclusive_buttons()
             for part, its_stages in stages.items():
                 for stage in its_stages:
                     self._run(part, stage, getattr(self.preset, stage.schedule))
@@ -257,6 +261,17 @@ class Trainer:
         self._latents = encode_store(self.store, self.config, codec, self.path / folder.LATENTS, self.mesh)
         if self.captions and self.config.channels.prompt:
             self._latents = Captioned(self._latents, self.store, self.captions)
+
+    def _note_exclusive_buttons(self) -> None:
+        pairs = distributed.on_each_host(lambda: exclusive_buttons(self._latents, self.config.spec))
+        if before := self.init:
+            # Its networks still know the chords that they were taught.
+            apart = {*map(frozenset, before.exclusive)}
+            pairs = tuple(pair for pair in pairs if frozenset(pair) in apart or not {*pair} <= {*before.spec.controls})
+        if pairs:
+            names = "; ".join(f"{first} over {second}" for first, second in pairs)
+            say(f"Some buttons are never held together in the recordings, so play takes one: {names:.300}.")
+        self.config = dataclasses.replace(self.config, exclusive=pairs)
 
 
 def _at(network: Any, path: str) -> Any:
