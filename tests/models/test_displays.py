@@ -4,6 +4,7 @@ import types
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import worldmodel as wm
 from worldmodel.core.sampler import Channels
@@ -25,13 +26,15 @@ def picture(values, rng):
     return views
 
 
-def test_values_that_were_never_together_are_drawn_unless_the_hud_is_hidden():
+@pytest.mark.parametrize("delay", [0, 1, -1])
+def test_values_that_were_never_together_are_drawn_unless_the_hud_is_hidden(delay):
     rng = np.random.default_rng(0)
-    values = np.stack([rng.integers(4, size=(150, 2)), rng.integers(38, size=(150, 2))], axis=-1).repeat(2, axis=0)
+    values = np.stack([rng.integers(4, size=(150, 2)), rng.integers(38, size=(150, 2))], axis=-1).repeat(4, axis=0)
     latents, tracked = np.array([picture(each, rng) for each in values])[..., None], TRACKER.over(np.float32(values))
-    latents[100:104] = 5
+    latents = latents[np.clip(np.arange(600) - delay, 0, 599)]
+    latents[101:104] = 5
     reader = types.SimpleNamespace(
-        lengths=[300], read=lambda _, start, stop: {"latents": latents[start:stop], "variables": tracked[start:stop]}
+        lengths=[600], read=lambda _, start, stop: {"latents": latents[start:stop], "variables": tracked[start:stop]}
     )
     displays = Displays()
     for name, weight in found_displays(reader, TRACKER).items():

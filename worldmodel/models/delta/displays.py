@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.ndimage
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -12,7 +13,7 @@ from worldmodel.core.parameters import Buffer
 from worldmodel.core.tracking import MOST_LEVELS, VALUE, VARIABLES, Tracker
 from worldmodel.models.delta.canvas import CELL, Pictures
 
-MOST_PIXELS, MOST_FRAMES, MOST_EVENTS, READ_FRAMES = 4096, 2**17, 4096, 64
+MOST_PIXELS, MOST_FRAMES, MOST_EVENTS, READ_FRAMES = 4096, 2**17, 4096, 256
 # Of a cell's changes, that they come with a variable's, and of a pixel's colours, that one digit of it tells them.
 SURE = 0.99
 # More than this share of the pixels change in a cut, which may take the HUD away.
@@ -46,8 +47,9 @@ def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
         return NONE
     is_quiet, events = _quiet_pixels(latents, tracker)
     places, pixels, features = np.flatnonzero(is_quiet), [], []
-    for episode, time in events[:: len(events) // MOST_EVENTS + 1]:
-        pair = latents.read(episode, time, time + 2)
+    for event in events[:: len(events) // MOST_EVENTS + 1]:
+        around = latents.read(*event)
+        pair = {name: around[name][[0, -1]] for name in ("latents", VARIABLES)}
         if np.diff(own := pair["latents"].reshape(2, -1)[:, places], axis=0).any():
             pixels.append(own)
             features.append(tracker.features(pair[VARIABLES]) > 0)
@@ -78,18 +80,24 @@ def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
     return {"places": filled(places, -1), "digits": filled(digits, 0), "colours": filled(tables, 0)}
 
 
-def _quiet_pixels(latents: Any, tracker: Tracker) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """And the episode and first frame of each pair in which a count or a flag changes."""
+def _quiet_pixels(latents: Any, tracker: Tracker) -> tuple[np.ndarray, list[tuple[int, int, int]]]:
+    """And the episode, first frame and end of each change of a count or a flag.
+
+    A console's memory may be a frame ahead of its picture or behind it, so those take in one more on either side.
+    """
     changes: Any = 0
     events, (height, width) = [], latents.read(0, 0, 1)["latents"].shape[2:4]
     for episode, start, arrays in _pieces(latents):
         changed = np.diff(arrays["latents"][..., 0], axis=0) != 0
         is_event = (np.diff(arrays[VARIABLES][..., VALUE, :], axis=0) * tracker.are("count", "flag")).any(axis=(1, 2))
         is_kept = np.count_nonzero(changed.reshape(len(changed), -1), axis=1) < CUT * changed[0].size
-        events += [(episode, start + int(each)) for each in np.flatnonzero(is_event & is_kept)]
+        slack = np.pad(is_kept, 1).astype(int).tolist()
+        for at in np.flatnonzero(is_event & is_kept).tolist():
+            events.append((episode, start + at - slack[at], start + at + 2 + slack[at + 2]))
         for axis in (2, 3):
             changed = np.logical_or.reduceat(changed, np.arange(0, changed.shape[axis], CELL), axis)
-        changes += np.stack([changed[is_kept].sum(axis=0), changed[is_kept & is_event].sum(axis=0)])
+        is_near = scipy.ndimage.binary_dilation(is_event, border_value=1)
+        changes += np.stack([changed[is_kept].sum(axis=0), changed[is_kept & is_near].sum(axis=0)])
     is_quiet = (changes[1] >= SURE * changes[0]) & (changes[0] > 0)
     return is_quiet.repeat(CELL, axis=1).repeat(CELL, axis=2)[:, :height, :width], events
 
