@@ -21,9 +21,9 @@ SPEC = wm.Spec(12, 20, 2, 30, ("left", "right", "fire", "menu", wm.Control.stick
 ONE_LAMP = (("blue", "red"),)
 
 
-def found(path, actions, spec=SPEC):
+def found(path, actions, spec=SPEC, **known):
     wm.write_episodes(path, spec, [wm.Episode(np.zeros((len(actions) + 1, *spec.frame_shape), np.uint8), actions)])
-    return exclusive_buttons(wm.open_episodes(path).reader, spec)
+    return exclusive_buttons(wm.open_episodes(path).reader, spec, **known)
 
 
 def test_buttons_are_exclusive_if_they_never_meet_and_would_have_by_chance(tmp_path):
@@ -34,7 +34,10 @@ def test_buttons_are_exclusive_if_they_never_meet_and_would_have_by_chance(tmp_p
     actions[100:400:100] = np.eye(5)[3]
     assert found(tmp_path / "apart", actions) == (("right", "left"),)
     assert found(tmp_path / "few", actions[:20]) == ()
+    known = {"taught": SPEC.controls, "apart": (("left", "right"),)}
+    assert [{*pair} for pair in found(tmp_path / "tuned", actions[:20], **known)] == [{"left", "right"}]
     actions[7, 1, :2] = 1
+    assert found(tmp_path / "taught", actions, **known) == ()
     assert found(tmp_path / "once", actions) == ()
     assert found(tmp_path / "stick", actions[..., 4:], wm.Spec(12, 20, 2, 30, SPEC.control_details[4:])) == ()
 

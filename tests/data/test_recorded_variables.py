@@ -11,6 +11,7 @@ import worldmodel as wm
 from worldmodel.core.tracking import Tracker
 from worldmodel.core.variables import OLDEST, Seen, parse_variables
 from worldmodel.data.variables import FURTHEST_GLIDE, measured
+from worldmodel.quests.choice import is_spent
 from worldmodel.training.edits import display
 
 
@@ -80,6 +81,11 @@ def test_a_flag_names_variables_and_their_kinds():
 
 def test_a_count_has_the_steps_that_were_recorded():
     assert seen([3, 3, 2, 1, 1, 0, 3, 2]) == Seen(0, 3, 1, steps=(-1, 3), oldest=1)
+
+
+def test_keys_are_gathered_and_lives_are_spent_though_both_go_either_way():
+    keys, lives = (wm.Variable("v", seen=seen(each)) for each in ([0, 1, 2, 1, 2, 3, 0], [3, 2, 3, 2, 1, 0, 3]))
+    assert [is_spent(turret.spec(), each) for each in (keys, lives)] == [False, True]
 
 
 def test_a_longer_wait_than_any_recorded_looks_like_the_longest():

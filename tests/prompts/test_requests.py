@@ -75,6 +75,23 @@ def interpreter(encoder="/"):
         ("remove barrel two", "barrel_2: 0"),
         ("bring back the barrels", "barrel_1: 1; barrel_2: 1"),
         ("3 lives at night", "light: night; lives: 3"),
+        ("give me five lives but don't change my high score", "lives: 5"),
+        ("fog without resetting my high score", "weather: fog"),
+        ("I don't want any lives", "lives: 0"),
+        ("take a life from me", "lives: -1"),
+        ("take 2 lives from me", "lives: -2"),
+        ("lives up by 2", "lives: +2"),
+        ("lives down by 2", "lives: -2"),
+        ("+1 life", "lives: +1"),
+        ("give me a life at night", "light: night; lives: +1"),
+        ("not too dark", "light: not night"),
+        ("don't make it too dark", "light: not night"),
+        ("turn on the snow coming down", "ground: snow"),
+        ("fog is not nice", "weather: not fog"),
+        ("turn fog into snow", "ground: snow; weather: not fog"),
+        ("turn the snow into ice", "ground: snow"),
+        ("change the night to normal", "light: not night"),
+        ("add fog to the snow", "ground: snow; weather: fog"),
     ],
 )
 def test_it_says_what_it_understood(text, said):
@@ -105,11 +122,22 @@ def test_it_says_what_it_understood(text, said):
         ("1.5 more lives", "Say what lives should be"),
         ("don't give me 3 lives", "Say what lives should be"),
         ("lives", "Say what lives should be"),
+        ("don't take my lives", "Nothing was changed"),
+        ("never use the key", "Nothing was changed"),
+        ("change my lives by 2", "Say what lives should be"),
+        ("five lives, and one more life", "just once"),
     ],
 )
 def test_what_it_cannot_do_is_declined(text, cause):
     with pytest.raises(wm.UserError, match=cause):
         interpreter().request(text)
+
+
+def test_a_variable_whose_name_is_an_everyday_word_needs_an_amount():
+    spec = SPEC.with_variables(wm.Variable(name, seen=Seen(0, 5, 1)) for name in ("place", "burst"))
+    reader = Interpreter(spec, PromptsConfig("/", 0, 18, ("snow",), True, TRAITS), None)
+    texts = "a snowy place", "make this place snowy", "a burst of snow", "set my place to 1"
+    assert [reader.request(each).said for each in texts] == ["ground: snow"] * 3 + ["place: 1"]
 
 
 def test_a_player_sets_their_own_variables_and_the_shared_ones():

@@ -56,6 +56,8 @@ class Seen:
     """Of an angle that says which way a player goes: two positions. It turns from the first to the second."""
     ahead: float = 0.0
     """That way, in radians from the first of them, when the angle is 0."""
+    rises: bool = False
+    """Whether a count's smallest step is more often up than down: that of keys is, and that of lives is not."""
 
     @property
     def span(self) -> str:

@@ -104,7 +104,8 @@ def _seen(variable: Variable, before: np.ndarray, after: np.ndarray) -> Seen:
     if is_exact:
         steps, landings, is_all = _moves(before, after, changes)
         if is_all or variable.is_whole:
-            return Seen(low, high, usual, steps, landings)
+            smallest = changes[np.abs(changes) == min(map(abs, steps), default=0)]
+            return Seen(low, high, usual, steps, landings, rises=variable.kind == "count" and bool(smallest.sum() > 0))
     places, counts = np.unique(after[np.abs(changes) > FURTHEST_GLIDE * usual], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: min(MOST_LANDINGS, np.count_nonzero(counts > 1))]
     landings = places[commonest]

@@ -15,6 +15,7 @@ from worldmodel.core.family import Actions, Latents
 from worldmodel.core.parameters import float_precision
 from worldmodel.core.sampler import Steering
 from worldmodel.core.tracking import Tracked
+from worldmodel.engine.actions import as_trained
 from worldmodel.engine.model import Model
 from worldmodel.engine.variables import as_values, over_context
 from worldmodel.heads.encoder import Transition
@@ -49,6 +50,7 @@ class Uncached:
         latents = jax.jit(jax.vmap(jax.vmap(functools.partial(parts["codec"].encode, space=Axis()))))(frames[:, times])
         rest = np.broadcast_to(self.spec.action(), (len(frames), max(0, missing), *actions.shape[2:]))
         moves, tracked = jnp.concatenate([rest, actions[:, max(0, -missing) :]], axis=1), None
+        moves = as_trained(self._config, moves)
         if self.spec.variables:
             known = as_values(self.spec, variables, frames.shape[:2])[:, times]
             tracked = jax.jit(over_context)(parts, latents, moves, jax.random.split(key, len(frames)), known)
@@ -59,7 +61,7 @@ class Uncached:
         return state, self._decode(self._weights, state.latents)
 
     def _advancing(self, weights: list[Any], context: Context, action: Any) -> Context:
-        latents, actions, variables, key = context
+        (latents, actions, variables, key), action = context, as_trained(self._config, action)
         keys = jax.random.split(key, len(latents) + 1)
         world = self._config.sampler(self._structure.unflatten(weights), Seq(), self._steps)
         before = Steering(action, variables=None if variables is None else variables[:, -1])

@@ -101,14 +101,14 @@ class Vocabulary:
             last = clauses[-1]
             if token.meaning in (Role.AND, Role.BREAK):
                 clauses.append(Clause([], token.meaning is Role.AND and last.is_denied and not last.has(Role.NOT)))
-            elif token.meaning is Role.NOT and last.found(Choice) + last.found(Variables):
+            elif token.meaning is Role.NOT and last.found(Choice) + last.found(Variables) and not _is_predicate(last):
                 clauses.append(Clause([token]))
             elif token.text == "for" and last.has(Role.AWAY) and last.found(Choice):
                 clauses.append(Clause([]))
             else:
                 last.tokens.append(token)
                 last.is_carried_away &= token.meaning is Role.THE or isinstance(token.meaning, Term)
-        return [_with_verbs(each) for each in clauses if each.tokens]
+        return [_with_verbs(_with_fillers(each)) for each in clauses if each.tokens]
 
     def with_synonyms(self, clause: Clause) -> Clause:
         if not (clause.unknown and self._terms and (encoder := self._encoder())):
@@ -173,6 +173,26 @@ class Vocabulary:
         return encoder([" ".join(each) for each in self._terms])
 
 
+def _is_predicate(clause: Clause) -> bool:
+    """Whether what comes next is said of its terms, as in “fog is not nice”."""
+    return clause.tokens[-1].text in ("is", "are")
+
+
+def _with_fillers(clause: Clause) -> Clause:
+    """Words that mean nothing in company, as in “a snowy place”, “a burst of rain” and “not too dark”."""
+    has_amount = clause.found(float) or clause.has(Role.MORE, Role.LESS, Role.ALL)
+
+    def is_filler(token: Token, after: Token | None) -> bool:
+        if not isinstance(token.meaning, Variables):
+            return token.text.partition(" ")[0] == "too" and clause.has(Role.NOT)
+        is_measure = after is not None and after.text == "of" and bool(clause.found(Choice))
+        return not has_amount and (is_measure or ROLES.get((token.text,)) is Role.FILLER)
+
+    pairs = zip(clause.tokens, [*clause.tokens[1:], None], strict=True)
+    tokens = [each._replace(meaning=Role.FILLER) if is_filler(each, after) else each for each, after in pairs]
+    return dataclasses.replace(clause, tokens=tokens)
+
+
 def _with_verbs(clause: Clause) -> Clause:
     """Words that take away only in company, as in “clear fog” and “take the fog out”."""
     words, choices = [each.text for each in clause.tokens], clause.found(Choice)
@@ -180,7 +200,9 @@ def _with_verbs(clause: Clause) -> Clause:
     def takes_away(token: Token) -> bool:
         if token.text == "clear" and isinstance(own := token.meaning, Choice):
             return not clause.has(Role.TO) and any(each.trait == own.trait and each != own for each in choices)
-        return token.text in ("out", "down") and not {"take", "turn", "tone"}.isdisjoint(words)
+        if token.text == "take":
+            return "from" in words and bool(clause.found(Variables))
+        return token.text in ("out", "down") and "on" not in words and not {"take", "turn", "tone"}.isdisjoint(words)
 
     tokens = [each._replace(meaning=Role.AWAY) if takes_away(each) else each for each in clause.tokens]
     return dataclasses.replace(clause, tokens=tokens)

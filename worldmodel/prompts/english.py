@@ -7,6 +7,9 @@ from collections.abc import Iterator
 Words = tuple[str, ...]
 # One of these must be said for a flag to be raised.
 GIVING = ("give", "bring", "get", "put", "on", "back", "want", "need", "have", "return")
+# Only these may come between a denial and the variable that it empties: “don't change my score” asks for nothing.
+WANTING = ("want", "need", "any", "the", "a", "an")
+TURNING = ("turn", "change", "switch")
 OWNERS = ("my", "your", "his", "her", "their")
 
 
@@ -46,8 +49,8 @@ class Role(enum.Enum):
         "normal, usual, default, original, regular, ordinary, standard, reset, revert, restore, how it was, as it was,"
         "usually, normally, how it usually, how it normally, the way it was, like before, undo everything, undo all"
     )
-    MORE = "more, extra, another, add, gain, increase, raise"
-    LESS = "less, fewer, minus, subtract, decrease, reduce, lower"
+    MORE = "more, extra, another, add, gain, increase, raise, up by"
+    LESS = "less, fewer, minus, subtract, decrease, reduce, lower, down by"
     ALL = "all, full, max, maximum, refill, fill"
     UNCLEAR = "how, what, what's, whats, why, when, where, who, who's, which, is it, is this, is there, does, leave"
     """A question is no request, and to leave may be to keep or to quit."""
@@ -56,6 +59,7 @@ class Role(enum.Enum):
 def words_of(text: str) -> Words:
     """Numbers come as digits, and each mark that ends a clause as a comma."""
     plain = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.casefold().replace("\u2019", "'"))
+    plain = re.sub(r"\+(?=\d)", " more ", plain)
     found = re.findall(r"(?<![\w-])-?\d+(?:\.\d+)?(?!\w)|[^\W_]+(?:'[^\W_]+)*|[,;.!?&+]", plain)
     words: list[str] = []
     for before, word in zip(["", *found], found, strict=False):

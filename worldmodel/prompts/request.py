@@ -12,7 +12,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.spec import Spec
 from worldmodel.core.variables import LARGEST, Variable
 from worldmodel.prompts.clauses import Choice, Clause, TraitName, Variables
-from worldmodel.prompts.english import GIVING, Role
+from worldmodel.prompts.english import GIVING, TURNING, WANTING, Role
 from worldmodel.prompts.traits import Trait, looks_after
 
 
@@ -51,9 +51,18 @@ class Changes:
     def take(self, clause: Clause) -> bool:
         """Whether it asks for anything."""
         groups = clause.found(Variables)
+        if groups and _is_to_stay(clause):
+            return not clause.found(Choice)
         if any(len(each.numbers) > 1 for each in groups) and (clause.has(Role.ONE) or _counts(clause)):
             raise UserError(f"Say which, as in “{self.variables[groups[0].numbers[0]].name}”.")
-        self._values |= {at: _change(self.variables[at], clause) for group in groups for at in group.numbers}
+        for at in dict.fromkeys(at for group in groups for at in group.numbers):
+            is_added, number = _change(self.variables[at], clause)
+            if is_added and at in self._values:
+                raise UserError(f"Say just once what {self.variables[at].name} should be.")
+            self._values[at] = is_added, number
+        if former := _turned_from(clause):
+            self._denied.update(former)
+            clause = Clause([each for each in clause.tokens if each.meaning not in (*former, Role.USUAL)])
         choices, named = clause.found(Choice), {each.trait for each in clause.found(TraitName)}
         if clause.has(Role.USUAL) and not clause.has(Role.NOT) and not groups:
             if not choices:
@@ -67,7 +76,7 @@ class Changes:
             for trait, number in dict(choices).items() if clause.has(Role.TO) else choices:
                 if self._chosen.setdefault(trait, number) != number:
                     raise UserError(f"The {self.traits[trait]} can be only one of those at a time.")
-        return bool(groups or choices or (named and clause.has(Role.NOT)))
+        return bool(groups or former or choices or (named and clause.has(Role.NOT)))
 
     def request(self, players: int) -> Request:
         said, allowed = [], {}
@@ -94,6 +103,22 @@ class Changes:
         )
 
 
+def _is_to_stay(clause: Clause) -> bool:
+    """Whether it denies something that might be done to its variables, and not those themselves."""
+    after = [*itertools.dropwhile(lambda each: each.meaning is not Role.NOT, clause.tokens)][1:]
+    between = itertools.takewhile(lambda each: not isinstance(each.meaning, Variables), after)
+    return not clause.found(float) and any(each.text not in WANTING for each in between)
+
+
+def _turned_from(clause: Clause) -> list[Choice]:
+    """The fog of “turn the fog into snow”."""
+    before = Clause([*itertools.takewhile(lambda each: each.meaning is not Role.TO, clause.tokens)])
+    after = Clause(clause.tokens[len(before.tokens) :])
+    is_turned = any(each.text in TURNING for each in before.tokens) and (after.found(Choice) or after.has(Role.USUAL))
+    former = before.found(Choice) if is_turned and not clause.is_denied else []
+    return [each for each in former if each not in after.found(Choice)]
+
+
 def _counts(clause: Clause) -> bool:
     """Whether it has a number that is no aim, as the one in “set it to 3” is."""
     meanings = [None, *(each.meaning for each in clause.tokens)]
@@ -116,6 +141,8 @@ def _change(variable: Variable, clause: Clause) -> tuple[bool, float]:
             if abs(numbers[0]) > LARGEST or (variable.is_whole and numbers[0] % 1):
                 raise UserError(unclear)
             return True, way * numbers[0]
+        if any(each.text == "by" for each in clause.tokens):
+            raise UserError(unclear)
         value = numbers[0]
     elif clause.has(Role.ALL) and not clause.is_denied:
         value = variable.measured.high

@@ -48,7 +48,7 @@ def is_rank(spec: Spec, variable: Variable) -> bool:
 
 def is_spent(spec: Spec, variable: Variable) -> bool:
     """Whether it is a count that falls in small steps. To lose one is no goal, and a new game may bring it back."""
-    falls = min(variable.measured.steps, key=abs, default=0) < 0
+    falls = min(variable.measured.steps, key=abs, default=0) < 0 and not variable.measured.rises
     return variable.kind == "count" and falls and not is_rank(spec, variable)
 
 

@@ -77,6 +77,7 @@ def train(
     built_on = [each for model in (teacher, init) if model for each in (model.origin, *model.built_on) if each]
     same_game = [model.about for model in (teacher, init) if model and model.config.spec == spec]
     told = preset.about, own_about(store.source), *same_game
+    earlier = teacher if goes_on_from(teacher, preset.dynamics) else init if "dynamics" in weights else None
     with folder.held(path):
         preset = dataclasses.replace(preset, held_out=claim(path, config, store, origins, preset.held_out))
         distributed.on_host_0(lambda: warn_of_soft_delete(path))
@@ -96,7 +97,7 @@ def train(
             limit,
             built_on,
             next((each for each in told if each != About()), About()),
-            init.config if init and "dynamics" in weights else None,
+            earlier and earlier.config,
         ).train()
 
 

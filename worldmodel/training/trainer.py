@@ -62,7 +62,7 @@ class Trainer:
     built_on: Sequence[Mapping[str, str]] = ()
     about: About = dataclasses.field(default_factory=About)
     init: ModelConfig | None = None
-    """Of the model that it goes on from."""
+    """Of the model whose world model it goes on from."""
 
     def train(self) -> None:
         self._samples = Samples(self.store, self.held_out, self.path / "model", self.mesh)
@@ -263,11 +263,8 @@ class Trainer:
             self._latents = Captioned(self._latents, self.store, self.captions)
 
     def _note_exclusive_buttons(self) -> None:
-        pairs = distributed.on_each_host(lambda: exclusive_buttons(self._latents, self.config.spec))
-        if before := self.init:
-            # Its networks still know the chords that they were taught.
-            apart = {*map(frozenset, before.exclusive)}
-            pairs = tuple(pair for pair in pairs if frozenset(pair) in apart or not {*pair} <= {*before.spec.controls})
+        known = (self.init.spec.controls, self.init.exclusive) if self.init else ((), ())
+        pairs = distributed.on_each_host(lambda: exclusive_buttons(self._latents, self.config.spec, *known))
         if pairs:
             names = "; ".join(f"{first} over {second}" for first, second in pairs)
             say(f"Some buttons are never held together in the recordings, so play takes one: {names:.300}.")

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.ndimage
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -18,8 +17,13 @@ MOST_PIXELS, MOST_FRAMES, MOST_EVENTS, READ_FRAMES = 4096, 2**17, 4096, 256
 SURE = 0.99
 # More than this share of the pixels change in a cut, which may take the HUD away.
 CUT = 0.5
+# With events in more of the frames than this, any change at all would be soon after one.
+RARE = 0.1
 # Fine-tuning must not keep another game's.
 NONE = {"places": np.full(MOST_PIXELS, -1, np.float32)}
+
+# Its episode, the frame before it, and the end of the frames after it.
+Event = tuple[int, int, int]
 
 
 class Displays(nnx.Module):
@@ -42,19 +46,35 @@ class Displays(nnx.Module):
 
 
 def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
-    """The weights of `Displays`. Such a pixel's cell changes only with a variable, and a digit tells its colour."""
+    """The weights of `Displays`. Such a pixel's cell changes only with a variable, and a digit tells its colour.
+
+    A console's picture may be a frame behind its memory. One that is ahead is the variable's cause, and is left free.
+    """
     if not tracker.digit_features:
         return NONE
-    is_quiet, events = _quiet_pixels(latents, tracker)
-    places, pixels, features = np.flatnonzero(is_quiet), [], []
-    for event in events[:: len(events) // MOST_EVENTS + 1]:
-        around = latents.read(*event)
-        pair = {name: around[name][[0, -1]] for name in ("latents", VARIABLES)}
-        if np.diff(own := pair["latents"].reshape(2, -1)[:, places], axis=0).any():
-            pixels.append(own)
-            features.append(tracker.features(pair[VARIABLES]) > 0)
-    if not pixels:
+    (at_once, events), (late, settled) = _quiet_pixels(latents, tracker)
+    found = [*_tables(latents, tracker, at_once, events), *_tables(latents, tracker, late & ~at_once, settled)]
+    # A flag may recolour half the screen, and that is the network's to draw.
+    if not 0 < len(found) <= MOST_PIXELS:
         return NONE
+
+    def filled(column: int, spare: int) -> np.ndarray:
+        array = np.array([each[column] for each in found], np.float32)
+        return np.pad(array, [(0, MOST_PIXELS - len(found)), (0, 0)][: array.ndim], constant_values=spare)
+
+    return {"places": filled(0, -1), "digits": filled(1, 0), "colours": filled(2, 0)}
+
+
+def _tables(latents: Any, tracker: Tracker, is_quiet: np.ndarray, events: list[Event]) -> list[tuple[Any, Any, Any]]:
+    """The place, digit and colours of each quiet pixel that has a digit."""
+    places, pixels, features = np.flatnonzero(is_quiet), [], []
+    for event in events[:: len(events) // MOST_EVENTS + 1] if len(places) else ():
+        around = latents.read(*event)
+        if np.diff(own := around["latents"][[0, -1]].reshape(2, -1)[:, places], axis=0).any():
+            pixels.append(own)
+            features.append(tracker.features(around[VARIABLES][[0, -1]]) > 0)
+    if not pixels:
+        return []
     seen, lit = np.concatenate(pixels), np.concatenate(features)
     places, seen = (each[..., np.ptp(seen, axis=0) > 0] for each in (places, seen))
     best, digits, tables = np.zeros(len(places)), np.zeros(len(places)), np.zeros((len(places), MOST_LEVELS))
@@ -69,37 +89,29 @@ def found_displays(latents: Any, tracker: Tracker) -> dict[str, np.ndarray]:
         digits[is_better] = columns[0] - tracker.feature_count
     varies = ((tables > 0) & (tables < tables.max(axis=1, keepdims=True))).any(axis=1)
     kept = np.flatnonzero(varies & (best >= SURE * len(seen)))
-    # A flag may recolour half the screen, and that is the network's to draw.
-    if len(kept) > MOST_PIXELS:
-        return NONE
-
-    def filled(array: np.ndarray, spare: int) -> np.ndarray:
-        padding = [(0, MOST_PIXELS - len(kept)), (0, 0)][: array.ndim]
-        return np.pad(array[kept], padding, constant_values=spare).astype(np.float32)
-
-    return {"places": filled(places, -1), "digits": filled(digits, 0), "colours": filled(tables, 0)}
+    return list(zip(places[kept], digits[kept], tables[kept], strict=True))
 
 
-def _quiet_pixels(latents: Any, tracker: Tracker) -> tuple[np.ndarray, list[tuple[int, int, int]]]:
-    """And the episode, first frame and end of each change of a count or a flag.
-
-    A console's memory may be a frame ahead of its picture or behind it, so those take in one more on either side.
-    """
+def _quiet_pixels(latents: Any, tracker: Tracker) -> list[tuple[np.ndarray, list[Event]]]:
+    """Those that change with a count or a flag, and those that may take a frame more, each with their events."""
     changes: Any = 0
-    events, (height, width) = [], latents.read(0, 0, 1)["latents"].shape[2:4]
+    events, settled, moves, (height, width) = [], [], 0, latents.read(0, 0, 1)["latents"].shape[2:4]
     for episode, start, arrays in _pieces(latents):
         changed = np.diff(arrays["latents"][..., 0], axis=0) != 0
         is_event = (np.diff(arrays[VARIABLES][..., VALUE, :], axis=0) * tracker.are("count", "flag")).any(axis=(1, 2))
         is_kept = np.count_nonzero(changed.reshape(len(changed), -1), axis=1) < CUT * changed[0].size
-        slack = np.pad(is_kept, 1).astype(int).tolist()
-        for at in np.flatnonzero(is_event & is_kept).tolist():
-            events.append((episode, start + at - slack[at], start + at + 2 + slack[at + 2]))
+        # There may be an event just before the piece.
+        is_after, is_calm_next = np.append(True, is_event[:-1]), np.append((is_kept & ~is_event)[1:], False)
+        times = start + np.arange(len(changed))
+        events += [(episode, at, at + 2) for at in times[is_event & is_kept].tolist()]
+        settled += [(episode, at, at + 3) for at in times[is_event & is_kept & ~is_after & is_calm_next].tolist()]
         for axis in (2, 3):
             changed = np.logical_or.reduceat(changed, np.arange(0, changed.shape[axis], CELL), axis)
-        is_near = scipy.ndimage.binary_dilation(is_event, border_value=1)
-        changes += np.stack([changed[is_kept].sum(axis=0), changed[is_kept & is_near].sum(axis=0)])
-    is_quiet = (changes[1] >= SURE * changes[0]) & (changes[0] > 0)
-    return is_quiet.repeat(CELL, axis=1).repeat(CELL, axis=2)[:, :height, :width], events
+        changes += np.stack([changed[is_kept & each].sum(axis=0) for each in (True, is_event, is_event | is_after)])
+        moves += len(changed)
+    is_quiet = (changes[1:] >= SURE * changes[0]) & (changes[0] > 0)
+    at_once, late = is_quiet.repeat(CELL, axis=2).repeat(CELL, axis=3)[..., :height, :width]
+    return [(at_once, events), (late, settled if len(events) < RARE * moves else [])]
 
 
 def _pieces(latents: Any) -> Iterator[tuple[int, int, Any]]:
