@@ -53,9 +53,19 @@ def cloud_storage() -> Any:
     return fsspec.filesystem("gcs", finalize_on_close=True)
 
 
+def as_path(path: str | os.PathLike[str]) -> epath.Path:
+    try:
+        return epath.Path(path)
+    except KeyError:
+        raise UserError(
+            f"{path!s:.100} is neither on a disk nor in a bucket. Only a model or a codec may be on Hugging Face, "
+            "written as hf://OWNER/NAME."
+        ) from None
+
+
 def absolute(path: str | os.PathLike[str]) -> epath.Path:
     """`resolve` alone would turn a bucket's path into a local folder called `gs:`."""
-    path = epath.Path(path)
+    path = as_path(path)
     return path if in_bucket(path) else path.resolve()
 
 
@@ -63,7 +73,7 @@ def reachable(path: str | os.PathLike[str]) -> epath.Path:
     """A path that a user gave. It need not exist, but if it is in a bucket, that must exist and let them in."""
     if not isinstance(path, str | os.PathLike):
         raise UserError(f"A folder is given as text or a path, not {path!r:.60}.")
-    path = epath.Path(path)
+    path = as_path(path)
     if in_bucket(path):
         bucket = epath.Path(*path.parts[:3])
         with _explained(path):

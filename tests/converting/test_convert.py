@@ -154,3 +154,21 @@ def test_a_converted_model_is_tuned_and_exported(lamp_store, tmp_path, without_p
     assert named_weights(after.dynamics).keys() - named_weights(before.dynamics).keys() == {"act_emb.own"}
     main(["export", str(run), str(tmp_path / "exported")])
     assert (tmp_path / "exported/step.jax").exists()
+
+
+@pytest.mark.slow
+def test_a_converted_model_is_scored_on_a_store_that_it_is_given(tmp_path, capsys):
+    main(["convert", release("csgo-fast", tmp_path)[0], model := str(tmp_path / "model")])
+    with pytest.raises(SystemExit, match="--data"):
+        main(["eval", model])
+    spec, rng = Model.open(model).config.spec, np.random.default_rng(0)
+    frames, moves = rng.integers(0, 256, (140, *spec.frame_shape), np.uint8), np.tile(spec.action(), (139, 1, 1))
+    wm.write_episodes(tmp_path / "store", spec, [wm.Episode(frames, moves)])
+    main(["eval", model, "--data", str(tmp_path / "store"), "--clips", "2", "--long-play", "0"])
+    assert "Verdict" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("opened", [wm.load, wm.load_codec, wm.open_episodes])
+def test_a_pasted_web_address_is_told_how_to_be_written(opened):
+    with pytest.raises(wm.UserError, match="hf://OWNER/NAME"):
+        opened("https://huggingface.co/stabilityai/sd-vae-ft-mse")

@@ -12,7 +12,7 @@ import turret
 from flax import nnx
 
 import worldmodel as wm
-from worldmodel.core.poses import absolute, has_poses, poses_of, relative, rival_features
+from worldmodel.core.poses import absolute, has_poses, poses_of, relative, rival_features, within_outlines
 from worldmodel.core.schedule import Imagination, Schedule
 from worldmodel.core.tracking import Tracker
 from worldmodel.data.variables import measured
@@ -66,6 +66,41 @@ def test_an_inherited_plane_gives_way_to_a_mirrored_game_and_goes_with_its_posit
     assert measured(walk(0, 1, 0)[0], known, 1) == known and known[-1].seen.plane == ("x", "z")
     assert measured(walk(1, -1, 0)[0], known, 1)[-1].seen.plane == ("z", "x")
     assert not has_poses(Tracker(measured(walk(0, 1, 0)[0], known[1:], 1)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_player_keeps_within_the_outline_of_where_the_recordings_went(seed):
+    store, rng = walk(seed, 1, 0)[0], np.random.default_rng(seed)
+    tracker = Tracker(measured(store, VARIABLES, 1))
+    recorded = np.stack([store.arrays[each.name] for each in VARIABLES], axis=-1, dtype=np.float32)[:, None]
+    np.testing.assert_allclose(within_outlines(tracker, recorded), recorded, atol=1e-4)
+    for way in np.exp(2j * np.pi * rng.random(8)):
+        values, push = recorded[0], np.float32([way.real, 0, way.imag, 0])
+        for _ in range(600):
+            values = within_outlines(tracker, values + push)
+        furthest = np.ptp(recorded[..., ::2], axis=0).sum()
+        assert -1 < (values @ push - (recorded @ push).max()).item() < 0.1 * furthest
+        assert (values[:, 1::2] == recorded[0, :, 1::2]).all()
+
+
+def test_a_short_store_does_not_shrink_an_inherited_outline_or_give_one():
+    known, short = measured(walk(0, 1, 0)[0], VARIABLES, 1), walk(0, 1, 0)[0]
+    short.lengths = (1000,)
+    assert measured(short, known, 1)[0] == known[0] != measured(short, VARIABLES, 1)[0]
+    bare = dataclasses.replace(known[0], seen=dataclasses.replace(known[0].seen, beside="", outline=()))
+    assert measured(short, [bare, *known[1:]], 1)[0] == bare
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["doom", "doom-whamm"])
+def test_a_player_who_leans_on_a_slanting_wall_stays_in_the_room(name):
+    engine = wm.load(name)
+    state = engine.set_variables(engine.reset(), x=170, y=170, angle=45)
+    for _ in range(60):
+        state, _ = engine.step(state, engine.spec.action(forward=1, jump=1))
+    x, y = (engine.variables(state)[each].item() for each in "xy")
+    # The wall is 256 units from the middle.
+    assert 240 < (x + y) / math.sqrt(2) < 257
 
 
 def random_poses(rng, players):

@@ -18,6 +18,7 @@ from worldmodel.engine.mirror import run_on_host_0
 from worldmodel.engine.model import Model, bundled_names
 from worldmodel.engine.program import Program
 from worldmodel.evaluation.report import CLIP_FRAMES, Scores, evaluate
+from worldmodel.files import as_path
 from worldmodel.games.job import for_testing, migrated, own_rules
 from worldmodel.games.recording import EPISODE_FRAMES, record_again
 from worldmodel.layers.resnet import open_resnet
@@ -90,8 +91,8 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     given_rules = options.rules and load_callable(options.rules, "rules")
     engine = engine_of(model, program)
     is_bundled = options.model in bundled_names()
-    out = epath.Path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
-    rules = given_rules or own_rules(for_testing(model.trained_on["source"]))
+    out = as_path(options.out or (f"reports/{options.model}" if is_bundled else f"{options.model}/report"))
+    rules = given_rules or own_rules(for_testing(model.trained_on.get("source", {})))
     with tempfile.TemporaryDirectory(prefix="worldmodel-") as scratch:
         store = _unseen(options, model, max(options.clips, options.rollouts if rules else 0), scratch)
         # Another level of the game has other rules, or none.
@@ -118,7 +119,7 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
 
 
 def _unseen(options: Eval, model: Model, episodes: int, scratch: str) -> Episodes:
-    given, source = epath.Path(options.model), model.trained_on["source"]
+    given, source = epath.Path(options.model), model.trained_on.get("source", {})
     run = next(filter(is_run, (given, given.parent) if given.name == "model" else (given,)), None)
     store = open_episodes(options.data) if options.data is not None else run and store_of(run)
     store = None if store is None else _with_models_controls(store, model.config.spec)

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Sequence
 
 import jax
-from etils import epath
 from tyro.conf import FlagCreatePairsOff, Positional
 
 from worldmodel.cli.options import Playback, parse
@@ -12,6 +11,7 @@ from worldmodel.core.errors import UserError, require_whole_number
 from worldmodel.engine.engine import MAX_WORLDS, Engine
 from worldmodel.engine.model import Model
 from worldmodel.exporting.artefact import SCRIPT, export
+from worldmodel.files import as_path
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
     options = parse(Export, "export", arguments)
     if options.web:
         return _site(options)
-    mesh, model, out = options.mesh(), Model.open(options.model), epath.Path(options.out)
+    mesh, model, out = options.mesh(), Model.open(options.model), as_path(options.out)
     worlds = mesh.data.size if options.worlds is None else options.worlds
     require_whole_number("--worlds", worlds, 1, MAX_WORLDS)
     if mesh.platform == "gpu" and options.kernels == "default":
@@ -60,6 +60,6 @@ def _site(options: Export) -> None:
     jax.config.update("jax_platforms", "cpu")
     mesh, model = options.mesh(), Model.open(options.model)
     engine = Engine(model, dataclasses.replace(options, kernels="none").program(model, mesh))
-    size = write_site(engine, epath.Path(options.out))
+    size = write_site(engine, as_path(options.out))
     words = ["python", "-m", "http.server", "--bind", "127.0.0.1", "--directory", options.out]
     print(f"Exported. A visitor downloads {size / 1e6:.1f} MB. Upload the folder, or try it: {shlex.join(words)}")

@@ -1,12 +1,12 @@
 import dataclasses
 from collections.abc import Sequence
 
-from etils import epath
 from tyro.conf import Positional
 
 from worldmodel.cli.options import parse
 from worldmodel.data.store import SHEET, Episodes
 from worldmodel.data.summary import summarise
+from worldmodel.files import as_path
 from worldmodel.pictures import save_png
 from worldmodel.text import printable
 
@@ -51,6 +51,6 @@ def main(arguments: Sequence[str]) -> None:
         )
     for warning in summary.warnings():
         print(printable(f"warning: {warning}"))
-    sheet = epath.Path(options.sheet) if options.sheet else store.path / SHEET
+    sheet = as_path(options.sheet) if options.sheet else store.path / SHEET
     save_png(sheet, summary.sheet)
     print(f"Contact sheet: {sheet}")

@@ -16,6 +16,7 @@ from worldmodel.cli.options import named_preset, parse, positional, with_preset
 from worldmodel.cli.pod import Pod
 from worldmodel.core.errors import UserError
 from worldmodel.engine import distributed
+from worldmodel.files import as_path
 from worldmodel.presets.auto.run import AUTO, all_devices, train_auto
 from worldmodel.presets.train import require_optimizer, train_on
 from worldmodel.training.checkpoints import hide_abandoned_work
@@ -83,7 +84,7 @@ def main(arguments: Sequence[str]) -> None:
                 "With --teacher the codec is the teacher's. Leave out the flags of --codec, --codec-training and "
                 "--painting."
             )
-        run = epath.Path(options.out or _usual_folder(options.preset))
+        run = as_path(options.out or _usual_folder(options.preset))
         train_on(
             mesh,
             preset if options.steps is None else preset.capped(options.steps),
@@ -96,7 +97,7 @@ def main(arguments: Sequence[str]) -> None:
 def _auto(arguments: Sequence[str]) -> None:
     at = next(at for at in range(len(arguments)) if positional(arguments[: at + 1]))
     options = parse(Auto, "train auto", [*arguments[:at], *arguments[at + 1 :]])
-    run = epath.Path(options.out or f"runs/{epath.Path(os.path.abspath(options.data or AUTO)).stem or AUTO}")
+    run = as_path(options.out or f"runs/{epath.Path(os.path.abspath(options.data or AUTO)).stem or AUTO}")
     hide_abandoned_work()
     with options.joined("train"):
         train_auto(options.data, run, options.minutes, options.layout)
@@ -111,7 +112,7 @@ def _say_how_to_play(run: epath.Path) -> None:
 
 
 def _usual_folder(preset: str) -> str:
-    file = epath.Path(preset)
+    file = as_path(preset)
     if file.name == RECIPE and is_run(file.parent):
         return str(file.parent)
     return f"runs/{file.stem if is_preset_file(preset) else preset}"

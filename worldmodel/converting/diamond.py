@@ -79,7 +79,7 @@ def _release(
         try:
             return releases.atari(game or file.stem)
         except UserError as error:
-            raise UserError(f"{error} An Atari checkpoint needs its game's name, as in --game Breakout.") from error
+            raise UserError(f"An Atari checkpoint needs its game's name, as in --game Breakout. {error}") from error
     if game:
         raise UserError("--game is for an Atari checkpoint, and this has an upsampler. Leave it out.")
     beside = [absolute(file.parent / each) for each in SPAWNS]

@@ -22,6 +22,7 @@ from worldmodel.core.settings import from_plain
 from worldmodel.core.spec import Spec
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import HEADER, Model, bundled_names
+from worldmodel.files import as_path
 from worldmodel.hub import Folder, folder_at, is_on_hub
 from worldmodel.models.dit.diffusion import DiTConfig
 
@@ -60,7 +61,7 @@ def open_codec(source: str | os.PathLike[str]) -> Model:
     """A model with no part but its codec, from one of ours or from a published VAE."""
     if not isinstance(source, str | os.PathLike) or source in bundled_names():
         return Model.open(source).with_codec_alone()
-    if not is_on_hub(source) and (half := HALF.fullmatch((file := epath.Path(source)).name)):
+    if not is_on_hub(source) and (half := HALF.fullmatch((file := as_path(source)).name)):
         return _from_halves(Folder(file.parent), half[1], half[2])
     folder = folder_at(source)
     if (found := folder.find(HEADER, CONFIG)) and found.name == CONFIG:
@@ -68,7 +69,7 @@ def open_codec(source: str | os.PathLike[str]) -> Model:
     if not found and not folder.find(f"model/{HEADER}"):
         raise UserError(
             f"There is no codec at {source}. Give a model, a folder with diffusers' {CONFIG}, such as a pipeline's "
-            f"vae, or TAESD's NAME_decoder.pth. The bundled models are {', '.join(bundled_names())}."
+            f"vae, TAESD's NAME_decoder.pth, or hf://OWNER/NAME. The bundled models are {', '.join(bundled_names())}."
         )
     return Model.open(source).with_codec_alone()
 

@@ -30,6 +30,25 @@ def poses_of(tracker: Tracker, values: Values) -> Poses:
     return xp.concatenate([xp.clip(place, -1, 1), xp.cos(turned), xp.sin(turned)], axis=-1)
 
 
+def directions(count: int) -> Float[np.ndarray, "count 2"]:
+    turns = 2 * np.pi * np.arange(count) / count
+    return np.stack([np.cos(turns), np.sin(turns)], axis=-1, dtype=np.float32)
+
+
+def within_outlines(tracker: Tracker, values: Values) -> Values:
+    """A player who leans on a slanting wall would creep through it, to where nothing was ever seen."""
+    xp, names = values.__array_namespace__(), [each.name for each in tracker.variables]
+    for first, seen in ((at, each.measured) for at, each in enumerate(tracker.variables) if each.measured.outline):
+        normals = np.zeros((len(seen.outline), len(names)), np.float32)
+        normals[:, [first, names.index(seen.beside)]] = directions(len(seen.outline))
+        # Twice, for the two walls of a corner.
+        for _ in range(2):
+            beyond = xp.sum(values[..., None, :] * normals, axis=-1) - np.array(seen.outline, np.float32)
+            is_furthest = xp.argmax(beyond, axis=-1, keepdims=True) == np.arange(len(normals), dtype=np.int32)
+            values = values - xp.sum((xp.maximum(beyond, 0) * is_furthest)[..., None] * normals, axis=-2)
+    return values
+
+
 def relative(vectors: Vectors, facing: Vectors) -> Vectors:
     """How far each goes along `facing`, and how far across it."""
     (x, y), (cos, sin) = ((each[..., 0], each[..., 1]) for each in (vectors, facing))

@@ -56,6 +56,10 @@ class Seen:
     """Of an angle that says which way a player goes: two positions. It turns from the first to the second."""
     ahead: float = 0.0
     """That way, in radians from the first of them, when the angle is 0."""
+    beside: str = ""
+    """Of the first position of a plane: the second."""
+    outline: tuple[float, ...] = ()
+    """How far the two went together, in each of some directions that turn evenly from the first to the second."""
     rises: bool = False
     """Whether a count's smallest step is more often up than down: that of keys is, and that of lives is not."""
 
@@ -117,7 +121,7 @@ class Variable:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         if seen := fields.get("seen"):
-            moves = {name: tuple(map(float, seen[name])) for name in ("steps", "landings")}
+            moves = {name: tuple(map(float, seen.get(name, ()))) for name in ("steps", "landings", "outline")}
             seen = Seen(**seen | moves | {"plane": tuple(seen.get("plane", ()))})
         return cls(**{**fields, "seen": seen})
 

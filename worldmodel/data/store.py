@@ -23,6 +23,7 @@ from worldmodel.data.lock import LOCK, locked
 from worldmodel.data.sequence_writer import SequenceWriter
 from worldmodel.data.sequences import USUAL_LEVEL, SequenceReader, finished_parts, part_file
 from worldmodel.files import (
+    as_path,
     header_of,
     make_folder,
     reachable,
@@ -180,7 +181,7 @@ def _remove(folder: epath.Path) -> None:
 
 def create_store(path: str | os.PathLike[str], spec: Spec, source: dict[str, Any]) -> Episodes:
     """An empty store. `source` says what made it, so that the same job can go on with it."""
-    folder = epath.Path(path)
+    folder = as_path(path)
     require_new(folder)
     make_folder(folder)
     try:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from worldmodel.core.errors import UserError
+from worldmodel.core.poses import directions
 from worldmodel.core.tracking import AGE, Tracker, Values
 from worldmodel.core.variables import LARGEST, Seen, Variable
 from worldmodel.data.clips import Reader, even_pieces
@@ -21,6 +22,7 @@ FEWEST_ORIGINS = 6
 FURTHEST_GLIDE = 8
 # An angle is compared with the moves of so many positions, at so many steps. To always go ahead is a fit of 1.
 MOST_POSITIONS, PLANE_STEPS, FEWEST_MOVES, CLEARLY_AHEAD = 16, 2**14, 200, 0.25
+OUTLINE_SIDES = 16
 
 
 def values_in(arrays: Mapping[str, np.ndarray], variables: Sequence[Variable], players: int) -> Values:
@@ -63,7 +65,23 @@ def measured(reader: Reader, variables: Sequence[Variable], players: int) -> tup
         if plane != seen.plane and (plane or not set(seen.plane) <= {each.name for each in variables}):
             seen = dataclasses.replace(seen, plane=plane, ahead=ahead)
         found.append(dataclasses.replace(variable, seen=seen))
-    return tuple(found)
+    planes = dict(each.seen.plane for each in found if each.seen.plane)
+    visited = dict(zip((each.name for each in found), np.concatenate(pieces).reshape(-1, len(found)).T, strict=True))
+    return tuple(_outlined(new, old.seen, planes, visited) for new, old in zip(found, variables, strict=True))
+
+
+def _outlined(
+    variable: Variable, inherited: Seen | None, planes: Mapping[str, str], visited: Mapping[str, np.ndarray]
+) -> Variable:
+    """An inherited range stays as wide as it was, and so does its outline, or its lack of one."""
+    seen = variable.measured
+    beside = seen.beside if seen is inherited else planes.get(variable.name, "")
+    # A position that keeps to a grid must stay on it.
+    if not (seen.glides and beside in visited):
+        return dataclasses.replace(variable, seen=dataclasses.replace(seen, beside="", outline=()))
+    places = np.stack([visited[variable.name], visited[beside]])
+    furthest = np.maximum((directions(OUTLINE_SIDES) @ places).max(axis=1), seen.outline or -np.inf)
+    return dataclasses.replace(variable, seen=dataclasses.replace(seen, beside=beside, outline=(*furthest.tolist(),)))
 
 
 def _plane(

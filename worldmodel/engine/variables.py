@@ -48,7 +48,7 @@ def _checked(variable: Variable, given: ArrayLike, shape: tuple[int, ...]) -> An
     if array.dtype.kind not in "biuf" or array.ndim > len(shape) or any(have not in (1, n) for have, n in sizes):
         raise UserError(
             f"{about} must be numbers that broadcast to [worlds, players], which is {[shape[0], shape[-1]]}. "
-            f"Got {array.dtype} {list(array.shape)}."
+            f"Got {'text' if array.dtype.kind == 'U' else array.dtype} {list(array.shape)}."
         )
     values = array.__array_namespace__().broadcast_to(lined_up.astype(np.float32), shape)
     if isinstance(values, np.ndarray):

@@ -16,7 +16,7 @@ from worldmodel.core.errors import require_positive, require_shares, require_who
 from worldmodel.core.family import Action
 from worldmodel.core.head import HeadConfig
 from worldmodel.core.part import Batch, Metrics, RunContext, Stage, Task
-from worldmodel.core.poses import has_poses
+from worldmodel.core.poses import has_poses, within_outlines
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
 from worldmodel.core.tracking import AGE, CHANGE, VALUE, VARIABLES, Tracked, Tracker, Values
@@ -201,7 +201,8 @@ class VariableModel(nnx.Module):
         draws = jax.vmap(jax.random.uniform)(keys)[:, None, None, None]
         chosen = jnp.argmax(totals > draws * totals[..., -1:], axis=-1, keepdims=True)
         results = self._results(tracked[..., VALUE, :], glides)
-        values = self.tracker.within_range(jnp.take_along_axis(results, chosen, axis=-1)[..., 0])
+        values = within_outlines(self.tracker, jnp.take_along_axis(results, chosen, axis=-1)[..., 0])
+        values = self.tracker.within_range(values)
         # A choice has no gradient for the action, so a search that starts at rest could never leave it.
         values = straight_through(values, jnp.sum(jax.nn.softmax(logits) * results, axis=-1))
         return self.as_held(self.tracker.then(tracked, values), traces)

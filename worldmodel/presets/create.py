@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from etils import epath
 from jax.sharding import Mesh
 
 from parallel.rules import UsersRules
@@ -15,6 +14,7 @@ from worldmodel.engine.jitted import isolated
 from worldmodel.engine.model import Model, bundled_names, model_in
 from worldmodel.engine.options import Options
 from worldmodel.engine.program import Program
+from worldmodel.files import as_path
 from worldmodel.hub import is_on_hub
 from worldmodel.presets.load import placed
 from worldmodel.training.preset import Preset
@@ -32,14 +32,14 @@ def open_model(name: str) -> Model:
     if is_preset(name):
         require_unambiguous(name)
         return Model.untrained((preset := find_preset(name)).model_config, preset.seed)
-    if not epath.Path(name).exists():
+    if not as_path(name).exists():
         presets = ", ".join(registry.names("preset"))
         raise UserError(f"There is no preset or model called {name!r}. Give a run folder, or: {presets}.")
     return Model.open(name)
 
 
 def require_unambiguous(preset: str) -> None:
-    if preset not in bundled_names() and model_in(epath.Path(preset)):
+    if preset not in bundled_names() and model_in(as_path(preset)):
         raise UserError(f"{preset} is both a preset and a folder here. Give ./{preset}, or run from another folder.")
 
 

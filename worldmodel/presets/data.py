@@ -8,7 +8,7 @@ from etils import epath
 from worldmodel.core.errors import UserError
 from worldmodel.data.store import Episodes, is_store
 from worldmodel.engine import distributed
-from worldmodel.files import in_bucket
+from worldmodel.files import as_path, in_bucket
 from worldmodel.games.job import Job, migrated
 from worldmodel.games.recording import record
 from worldmodel.presets.recordings import are_the_same, note_recordings
@@ -24,7 +24,7 @@ OVERSIZE = 4
 
 def store_for(run: epath.Path, preset: Preset, data: str | None) -> Episodes:
     """Every host calls this."""
-    if data is not None and (in_bucket(epath.Path(data)) or distributed.on_each_host(lambda: is_store(data))):
+    if data is not None and (in_bucket(as_path(data)) or distributed.on_each_host(lambda: is_store(data))):
         store = distributed.on_each_host(lambda: Episodes(data))
         _warn_of_size(store, preset)
         return store

@@ -16,7 +16,7 @@ from worldmodel.data.store import Episodes
 from worldmodel.engine.jitted import isolated
 from worldmodel.engine.model import Model
 from worldmodel.engine.placing import place_for_training
-from worldmodel.files import in_bucket
+from worldmodel.files import as_path, in_bucket
 from worldmodel.planning import auto
 from worldmodel.presets.auto.run import AUTO, train_auto
 from worldmodel.presets.data import store_for
@@ -57,7 +57,7 @@ def train(
     given = {"data": data.path if isinstance(data, Episodes) else data, "teacher": teacher}
     paths = {name: _as_text(name, path) for name, path in given.items() if path is not None}
     require_optimizer(preset, optimizer)
-    folder = epath.Path(_as_text("out", out))
+    folder = as_path(_as_text("out", out))
     result = folder if in_bucket(folder) else pathlib.Path(folder)
     if preset == AUTO:
         if any(each is not None for each in (steps, init, codec_from, teacher, lora)):

@@ -54,7 +54,9 @@ class Interpreter:
     def request(self, text: str | None) -> Request:
         if text is None:
             return Request("no prompt", self._no_caption)
-        if not isinstance(text, str) or not (text := plain_prompt(text)):
+        if not isinstance(text, str):
+            raise UserError(f"A prompt is text, not a {type(text).__name__}.")
+        if not (text := plain_prompt(text)):
             raise UserError(f"The prompt is empty. {self.known}")
         if len(text) > MAX_PROMPT:
             raise UserError(f"{TOO_LONG} This one has {len(text):,}.")

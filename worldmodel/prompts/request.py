@@ -51,6 +51,10 @@ class Changes:
     def take(self, clause: Clause) -> bool:
         """Whether it asks for anything."""
         groups = clause.found(Variables)
+        spared = {at for group in groups for at in group.numbers} if _is_exception(clause) else set()
+        if spared & self._values.keys():
+            self._values = {at: each for at, each in self._values.items() if at not in spared}
+            return True
         if groups and _is_to_stay(clause):
             return not clause.found(Choice)
         if any(len(each.numbers) > 1 for each in groups) and (clause.has(Role.ONE) or _counts(clause)):
@@ -101,6 +105,11 @@ class Changes:
             looks=looks_after(self.traits, allowed) if allowed else None,
             values=values if self._values else None,
         )
+
+
+def _is_exception(clause: Clause) -> bool:
+    """As the end of “remove all barrels except barrel 2” is."""
+    return any(each.text in ("except", "not") for each in clause.tokens) and not clause.found(float)
 
 
 def _is_to_stay(clause: Clause) -> bool:

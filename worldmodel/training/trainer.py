@@ -18,6 +18,7 @@ from worldmodel.core.errors import UserError
 from worldmodel.core.parameters import filled, named_weights
 from worldmodel.core.part import RunContext, Stage, Task
 from worldmodel.data.chords import exclusive_buttons
+from worldmodel.data.clips import Reader
 from worldmodel.data.store import Episodes
 from worldmodel.engine import distributed
 from worldmodel.engine.config import ModelConfig
@@ -82,8 +83,7 @@ class Trainer:
                     del stages[name]
             distributed.on_host_0(lambda: self._note_finished(stages))
             self._prepare_codec(*stages.pop("codec"))
-            self._encode_store()
-            self._note_exclusive_buttons()
+            self._note_exclusive_buttons(self._encode_store())
             for part, its_stages in stages.items():
                 for stage in its_stages:
                     self._run(part, stage, getattr(self.preset, stage.schedule))
@@ -255,16 +255,17 @@ class Trainer:
 
         distributed.on_host_0(keep)
 
-    def _encode_store(self) -> None:
+    def _encode_store(self) -> Reader:
         codec = self._codec(self.weights["codec"], "")
         distributed.on_host_0(lambda: (self.path / folder.LATENTS).exists() or self._samples.warn_of_lost_things(codec))
         self._latents = encode_store(self.store, self.config, codec, self.path / folder.LATENTS, self.mesh)
         if self.captions and self.config.channels.prompt:
             self._latents = Captioned(self._latents, self.store, self.captions)
+        return self._latents
 
-    def _note_exclusive_buttons(self) -> None:
+    def _note_exclusive_buttons(self, latents: Reader) -> None:
         known = (self.init.spec.controls, self.init.exclusive) if self.init else ((), ())
-        pairs = distributed.on_each_host(lambda: exclusive_buttons(self._latents, self.config.spec, *known))
+        pairs = distributed.on_each_host(lambda: exclusive_buttons(latents, self.config.spec, *known))
         if pairs:
             names = "; ".join(f"{first} over {second}" for first, second in pairs)
             say(f"Some buttons are never held together in the recordings, so play takes one: {names:.300}.")

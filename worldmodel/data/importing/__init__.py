@@ -8,8 +8,6 @@ import json
 import os
 import pathlib
 
-from etils import epath
-
 from worldmodel.core.errors import UserError
 from worldmodel.data.importing.copying import copy_recordings
 from worldmodel.data.importing.finding import find_recordings
@@ -19,7 +17,7 @@ from worldmodel.data.importing.scanning import choose_spec, compatible, scan
 from worldmodel.data.importing.settings import Settings
 from worldmodel.data.importing.source import Source
 from worldmodel.data.store import Episodes, create_store, is_store
-from worldmodel.files import in_bucket, require_unused
+from worldmodel.files import as_path, in_bucket, require_unused
 
 __all__ = ["Report", "Settings", "import_recordings"]
 
@@ -39,7 +37,7 @@ def import_recordings(
         origin["hud"] = json.loads(json.dumps([each.to_json() for each in files.indicators]))
     store = Episodes(out) if is_store(out) else None
     if store is None:
-        require_unused(epath.Path(out), "store")
+        require_unused(as_path(out), "store")
     elif store.source != origin:
         raise UserError(
             f"{out} holds other recordings, or these with other settings, and nothing is overwritten. "
@@ -65,7 +63,7 @@ def import_recordings(
 
 
 def _local(source: str | os.PathLike[str]) -> pathlib.Path:
-    if in_bucket(epath.Path(source)):
+    if in_bucket(as_path(source)):
         raise UserError(f"Recordings are read from a disk. Copy them first: gcloud storage cp --recursive {source} .")
     root = pathlib.Path(os.path.abspath(source))
     if not root.exists():

@@ -63,6 +63,8 @@ export function setUpShell(onStrips) {
   addEventListener("pointerdown", () => (byPointer = true), { capture: true });
   addEventListener("keydown", ({ code }) => code === "Tab" && (byPointer = false), { capture: true });
   addEventListener("click", ({ target }) => {
+    // A spectator has no key that would clear it.
+    if (target.closest("#screen, #intro, #quest, #prompt")) element("intro").hidden = true;
     closeMenus(target);
     letGo();
   });

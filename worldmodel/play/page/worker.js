@@ -7,11 +7,13 @@ const PAST_SECONDS = 30;
 const SLOW_SHARE = 0.8;
 const SLOW_SECONDS = 4;
 const KEPT_WORLDS = 4;
+const STORE_MS = 500;
 
 const runner = new Runner();
 const changes = [];
 let [spec, start, state, values, tab, told] = [];
 let [frame, inputId, paused, autopilot, seats, inputs, past] = [0, 0, false, false, [0], [], []];
+let storedAt = -Infinity;
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const random = (count) => crypto.getRandomValues(new Int32Array(count));
@@ -104,8 +106,10 @@ async function step() {
   const picture = pictureOf(results.frames);
   postMessage({ type: "frame", number: frame++, inputId: id, ms: performance.now() - began, flags: 0, picture }, [picture.data.buffer]);
   news("room");
-  if (frame % Math.ceil(spec.fps) === 1 || spec.fps <= 1) {
-    past = [...past.slice(-PAST_SECONDS), state];
+  if (frame % Math.ceil(spec.fps) === 1 || spec.fps <= 1) past = [...past.slice(-PAST_SECONDS), state];
+  // By the clock, since a second of the game takes a slow device many.
+  if (began > storedAt + STORE_MS) {
+    storedAt = began;
     stored((worlds) => worlds.put({ state, frame, version: runner.site.version, time: Date.now() }, tab));
   }
 }
