@@ -136,7 +136,7 @@ def test_its_store_is_read_through_once_and_then_known(released, tmp_path, monke
     run, store = shutil.copytree(released / "finished", tmp_path / "run"), write_store(tmp_path / "store")
     train(RECIPE, Episodes(store), run, place(None))
     with monkeypatch.context() as patch:
-        patch.delattr(sequences, "checksums_of")
+        patch.delattr(sequences.SequenceReader, "checksums_of")
         train(RECIPE, Episodes(store), run, place(None))
     # The same episodes, as they are written now.
     train(RECIPE, lamp_store, run, place(None))
