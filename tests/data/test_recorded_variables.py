@@ -115,7 +115,7 @@ def test_a_position_that_trembles_at_rest_can_still_move_as_fast_as_it_did():
 
 def test_what_another_model_saw_is_kept_only_if_it_allows_the_recordings():
     old = Seen(0, 100, 10, steps=(10, 50), landings=(0,))
-    assert seen([0, 10, 60, 0], seen=old) == old
+    assert seen([0, 10, 60, 0], seen=old) is old
     assert seen([0, 10, 14, 0], seen=old).steps == (-14, 4, 10) and seen([0, 50, 100, 110], seen=old).high == 110
 
 

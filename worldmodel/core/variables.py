@@ -121,8 +121,8 @@ class Variable:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         if seen := fields.get("seen"):
-            moves = {name: tuple(map(float, seen.get(name, ()))) for name in ("steps", "landings", "outline")}
-            seen = Seen(**seen | moves | {"plane": tuple(seen.get("plane", ()))})
+            moves = {name: tuple(map(float, seen[name])) for name in ("steps", "landings")}
+            seen = Seen(**seen | moves | {name: tuple(seen.get(name, ())) for name in ("plane", "outline")})
         return cls(**{**fields, "seen": seen})
 
 

@@ -78,7 +78,8 @@ def _outlined(
     beside = seen.beside if seen is inherited else planes.get(variable.name, "")
     # A position that keeps to a grid must stay on it.
     if not (seen.glides and beside in visited):
-        return dataclasses.replace(variable, seen=dataclasses.replace(seen, beside="", outline=()))
+        bare = dataclasses.replace(seen, beside="", outline=()) if seen.outline else seen
+        return dataclasses.replace(variable, seen=bare)
     places = np.stack([visited[variable.name], visited[beside]])
     furthest = np.maximum((directions(OUTLINE_SIDES) @ places).max(axis=1), seen.outline or -np.inf)
     return dataclasses.replace(variable, seen=dataclasses.replace(seen, beside=beside, outline=(*furthest.tolist(),)))
