@@ -15,7 +15,9 @@ let [spec, start, state, values, tab, told] = [];
 let [frame, inputId, paused, autopilot, seats, inputs, past] = [0, 0, false, false, [0], [], []];
 let storedAt = -Infinity;
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const { port1, port2 } = new MessageChannel();
+/** A timer would take 4 ms even when a frame is late. A message lets the inputs in at once. */
+const sleep = (ms) => new Promise((resolve) => (ms > 0 ? setTimeout(resolve, ms) : ((port1.onmessage = resolve), port2.postMessage(0))));
 const random = (count) => crypto.getRandomValues(new Int32Array(count));
 
 /** As the server's: a tap counts once, and movements add up. */
