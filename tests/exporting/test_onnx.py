@@ -135,6 +135,27 @@ def test_any_indices_are_clamped_filled_or_dropped_as_in_jax(places, mode):
     assert_same(indexed, n=np.int32(places))
 
 
+@pytest.mark.parametrize(
+    ("orders", "image", "taps", "padding"),
+    [
+        (("NHWC", "HWIO", "NHWC"), (2, 11, 9, 16), (3, 3, 16, 20), ((0, 0), (1, 1))),
+        (("NCHW", "OIHW", "NWCH"), (1, 18, 8, 13), (16, 18, 3, 3), ((2, 1), (-1, 3))),
+        (("CWHN", "IWOH", "HCNW"), (17, 10, 7, 3), (17, 3, 16, 3), ((1, 1), (0, 2))),
+    ],
+)
+def test_a_wide_convolution_goes_by_winograd_at_any_size_padding_and_order(orders, image, taps, padding):
+    rng = np.random.default_rng(1)
+    image, taps = rng.standard_normal(image, np.float32), rng.standard_normal(taps, np.float32) / 12
+
+    def convolved(x, n=None):
+        return jax.lax.conv_general_dilated(x, taps, (1, 1), padding, dimension_numbers=orders)
+
+    assert_same(convolved, image, tolerance=1e-4)
+    graph = onnx.load_from_string(to_onnx(lambda given: {"y": convolved(given["x"])}, {"x": image})).graph
+    assert "Conv" not in {node.op_type for node in graph.node}
+    assert max(np.prod(each.dims) for each in graph.initializer) == taps.size
+
+
 def test_what_has_no_translation_is_named():
     with pytest.raises(Unsupported, match="JAX's fft"):
         to_onnx(lambda given: {"y": jnp.fft.rfft(given["x"]).real}, {"x": X})

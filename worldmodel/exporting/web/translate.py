@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
+from worldmodel.exporting.web import convolution
 from worldmodel.exporting.web.graph import Graph, Value, held_as
 from worldmodel.exporting.web.rewrites import REWRITES, spread_out
 from worldmodel.exporting.web.rules import BROADCASTING, RULES, Unsupported
@@ -102,6 +103,10 @@ def _translated(graph: Graph, equation: Any, operands: list[Operand]) -> Any:
         return _keys_moved(graph, equation, operands)
     if not has_keys and not any(isinstance(each, Value) for each in operands) and name != "put_rows":
         return _folded(equation, operands)
+    if name == "conv_general_dilated" and convolution.suits(equation):
+        # As values, so that the taps are transformed once the runtime has them, and a quarter as much is downloaded.
+        operands = _whole(graph, operands, avals)
+        return _rewritten(graph, functools.partial(convolution.by_winograd, **settings), operands, avals)
     rewrite = spread_out if name == "pad" and any(each[2] for each in given["padding_config"]) else REWRITES.get(name)
     if rewrite and (name == "scan" or not has_keys):
         return _rewritten(graph, functools.partial(rewrite, **settings), operands, avals)
