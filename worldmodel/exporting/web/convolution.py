@@ -60,6 +60,6 @@ def by_winograd(image: Array, taps: Array, *, dimension_numbers: Any, padding: A
 
 def _mixed(matrix: np.ndarray, tiles: Array) -> Float[Array, "rows columns rest"]:
     """Down and across the two axes that `tiles` begins with."""
-    (outputs, inputs), matrix = matrix.shape, matrix.astype(np.float32)
-    by_row = (matrix @ tiles.reshape(inputs, -1)).reshape(outputs, inputs, -1)
-    return jax.lax.batch_matmul(np.broadcast_to(matrix, (outputs, outputs, inputs)), by_row)
+    outputs, inputs = matrix.shape
+    by_row = (jnp.asarray(matrix, np.float32) @ tiles.reshape(inputs, -1)).reshape(outputs, inputs, -1)
+    return jax.lax.batch_matmul(jnp.asarray(np.tile(matrix, (outputs, 1, 1)), np.float32), by_row)
