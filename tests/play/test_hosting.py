@@ -10,14 +10,17 @@ import echo
 import numpy as np
 import pytest
 import toy
-from guests import OTHER_ROOM, ROOM, Guest, comes_to, metric, scenario, serving
+from guests import OTHER_ROOM, ROOM, Guest, comes_to, engine, metric, scenario, serving
 
 import worldmodel as wm
 from worldmodel.engine.config import ModelConfig
 from worldmodel.engine.model import Model
 from worldmodel.play import lobby, snapshots, visitor
 from worldmodel.play.access import Access
+from worldmodel.play.model_server import Served
+from worldmodel.play.service import Service
 from worldmodel.play.snapshots import Snapshots, identity
+from worldmodel.play.world import Switches
 
 TOKEN = "0123456789abcdef"
 
@@ -71,6 +74,16 @@ async def test_metrics_and_health(monkeypatch):
         assert await metric(client, "tick_seconds_count") >= 12
         assert [await metric(client, name) for name in ("latency_seconds_count", "rooms", "connections")] == [1, 1, 2]
         monkeypatch.setattr("worldmodel.play.model_server.STALLED_SECONDS", -1)
+        assert (await client.get("/healthz")).status == 503
+
+
+@scenario
+async def test_a_server_is_unhealthy_when_any_of_its_models_stalls(monkeypatch):
+    other = Service.of(engine(), at_first=Switches(), fps=0.001, batch=4)
+    async with serving(others={"other": Served(other)}) as client:
+        assert (await client.get("/healthz")).status == 200
+        monkeypatch.setattr("worldmodel.play.model_server.STALLED_SECONDS", 0.3)
+        await asyncio.sleep(0.4)
         assert (await client.get("/healthz")).status == 503
 
 

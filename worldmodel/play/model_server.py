@@ -50,10 +50,9 @@ class ModelServer:
         self.picture, self.feedback = Uploads(open_rooms, access).receive, self._feedback.receive
         self.prompt, self.gallery = Prompting(backend.interpreter, open_rooms, access).receive, self._feedback.gallery
 
-    async def health(self, _: web.Request) -> web.Response:
+    def require_health(self) -> None:
         if self._is_draining or time.monotonic() > self._lobby.ticker.last_tick + STALLED_SECONDS:
             raise web.HTTPServiceUnavailable(text="draining\n" if self._is_draining else "stalled\n")
-        return web.Response(text="ok\n")
 
     async def metrics(self, request: web.Request) -> web.Response:
         self._access.check(request)

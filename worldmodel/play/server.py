@@ -30,7 +30,6 @@ PAGE_HEADERS = {
 ROUTES = (
     ("GET", "play", "play"),
     ("GET", "rooms", "rooms"),
-    ("GET", "healthz", "health"),
     ("GET", "metrics", "metrics"),
     ("GET", r"gallery/{file:(\d+\.webp)?}", "gallery"),
     ("POST", "picture", "picture"),
@@ -54,6 +53,12 @@ class Site:
         if (file := request.match_info.get("file", "index.html")) not in self._files:
             raise web.HTTPNotFound
         return web.FileResponse(PAGE / file, headers=PAGE_HEADERS)
+
+    async def health(self, _: web.Request) -> web.Response:
+        """Of every model, since whatever asks can only restart them all."""
+        for server in self._servers.values():
+            server.require_health()
+        return web.Response(text="ok\n")
 
     def handler(self, name: str) -> Any:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -128,6 +133,7 @@ def make_app(
         app.add_routes([web.route(method, prefix + path, site.handler(name)) for method, path, name in ROUTES])
         app.router.add_get(prefix, site.page)
         app.router.add_get(prefix + "page/{file}", site.page)
+    app.router.add_get("/healthz", site.health)
     app.on_startup.append(site.start)
     app.on_shutdown.append(site.drain)
     app.on_cleanup.append(site.close)
