@@ -131,6 +131,18 @@ def test_touch_on_a_phone(open_tab):
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 390
 
 
+@pytest.mark.slow
+def test_a_phone_on_its_side_has_the_prompts_in_the_drawer(open_tab):
+    page = open_tab(has_touch=True, is_mobile=True, viewport={"width": 780, "height": 390}).page
+    page.tap("#more")
+    page.fill("#drawer #words", "ammo 5")
+    page.tap("#say")
+    expect(page.locator("#reply")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#variables li").first).to_have_text("ammo5")
+    page.set_viewport_size({"width": 390, "height": 780})
+    expect(page.locator("#below #words")).to_be_visible()
+
+
 def test_a_gamepad(open_tab):
     tab = open_tab(script="window.pad = {axes: [0, 0, 0, 0], buttons: []}; navigator.getGamepads = () => [null, pad]")
     tab.page.evaluate("pad.axes = [0.1, -0.9, 0.8, 0]; pad.buttons[7] = {pressed: true}")

@@ -4,6 +4,7 @@ import { linkTo } from "./connection.js";
 import { element, make, setText } from "./dom.js";
 
 const NARROW = matchMedia("(max-width: 1000px), (max-height: 500px)");
+const PHONE_ON_ITS_SIDE = matchMedia("(pointer: coarse) and (orientation: landscape)");
 let hasIntroduced = false;
 
 export function describe({ name, weights, recording }) {
@@ -50,12 +51,12 @@ export function setUpShell(onStrips) {
   document.addEventListener("fullscreenchange", () => document.body.classList.toggle("full", Boolean(document.fullscreenElement)));
 
   // On a small screen the picture needs their room.
-  const spilling = ["tools", "seating"].map((id) => [element(id), element(id).parentNode, element(id).nextSibling]);
-  const spill = () => {
-    for (const [group, home, next] of spilling) NARROW.matches ? element("spill").append(group) : home.insertBefore(group, next);
-  };
-  NARROW.addEventListener("change", spill);
-  spill();
+  for (const [id, screen] of Object.entries({ prompt: PHONE_ON_ITS_SIDE, tools: NARROW, seating: NARROW })) {
+    const [group, home, next] = [element(id), element(id).parentNode, element(id).nextSibling];
+    const spill = () => (screen.matches ? element("spill").append(group) : home.insertBefore(group, next));
+    screen.addEventListener("change", spill);
+    spill();
+  }
 
   // What a pointer has pressed must not keep the keys, or Space and Enter would press it again.
   let byPointer = false;
