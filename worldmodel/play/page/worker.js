@@ -16,9 +16,16 @@ let [frame, inputId, paused, autopilot, seats, inputs, past] = [0, 0, false, fal
 let storedAt = -Infinity;
 
 const { port1, port2 } = new MessageChannel();
-/** A timer would take 4 ms even when a frame is late. A message lets the inputs in at once. */
-const sleep = (ms) => new Promise((resolve) => (ms > 0 ? setTimeout(resolve, ms) : ((port1.onmessage = resolve), port2.postMessage(0))));
 const random = (count) => crypto.getRandomValues(new Int32Array(count));
+
+/** A timer would take 4 ms even when a frame is late. A message lets the inputs in at once. */
+function sleep(ms) {
+  return new Promise((resolve) => {
+    if (ms > 0) return setTimeout(resolve, ms);
+    port1.onmessage = resolve;
+    port2.postMessage(0);
+  });
+}
 
 /** As the server's: a tap counts once, and movements add up. */
 class Inputs {
