@@ -101,14 +101,16 @@ def test_losing_focus_lets_go_of_every_key(open_tab):
 
 def test_pause_and_reset(open_tab):
     tab = open_tab()
+    # The meter reads 0.0 before the first frames too.
+    expect(tab.page.locator("#fps")).to_have_text(ABOVE_ZERO)
     tab.page.keyboard.press("p")
     expect(tab.page.locator("#notice")).to_have_text("Paused")
     expect(tab.page.locator("#fps")).to_have_text("0.0")
     before = tab.picture()
     tab.page.click("#reset")
     expect(tab.page.locator("#notice")).to_be_hidden()
-    tab.wait_frames(3)
-    assert np.abs(tab.picture() - before).mean() > 5
+    # The old world may play on for a few frames, until the room's turn comes.
+    toy.wait_until(lambda: np.abs(tab.picture() - before).mean() > 15, 60)
     # Space jumps. It doesn't press the button that was clicked last.
     tab.page.keyboard.press("Space")
     assert tab.inputs() == [{"jump": 1}, {}]
