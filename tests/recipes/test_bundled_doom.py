@@ -143,6 +143,17 @@ def test_a_minute_of_rest_leaves_the_picture_still(doom):
     assert psnr(frames[15], frames[-1]) >= 25
 
 
+@pytest.mark.parametrize(("key", "extrapolate"), [("fire", 0), ("strafe_left", 1)])
+@pytest.mark.slow
+def test_a_held_key_does_not_turn_the_picture_to_noise(doom, key, extrapolate):
+    engine = wm.load("doom", extrapolate=extrapolate) if extrapolate else doom
+    state = engine.reset(worlds=4, seed=1)
+    for _ in range(150):
+        state, frames = engine.step(state, engine.spec.action(**{key: 1}))
+    busiest = max(edge_strength(start[None]) for start in engine.starts)
+    assert max(edge_strength(frame[None]) for frame in np.asarray(frames)) < 1.1 * busiest
+
+
 @pytest.mark.slow
 def test_after_2000_frames_the_picture_is_still_sharp(doom, doom_store):
     recorded = np.concatenate([episode.actions for episode in doom_store])

@@ -4,11 +4,11 @@ import dataclasses
 
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from parallel.sequence import Seq
 from worldmodel.core.codec import LatentShape
-from worldmodel.core.family import Action, Actions, Latent, Latents, Teacher
+from worldmodel.core.family import Action, Actions, Latent, Latents, Teacher, choose
 from worldmodel.core.part import Metrics
 from worldmodel.core.registry import register
 from worldmodel.core.spec import Spec
@@ -66,6 +66,15 @@ class DiT(Cached):
         latent = settled(self.network, outputs, previous, seq)[:, 0]
         # The last pass fills the cache, which saves a pass over the finished frame.
         return State(outputs.cache.keeping_newest(), latent, action, state.frame + 1), latent
+
+    def skip(
+        self, state: State, advanced: State, skips: Bool[Array, " worlds"], action: Action, latent: Latent
+    ) -> State:
+        if self.network.has_sketch:
+            # A predictor's errors would be kept as things that the sketch leaves out, and add up. The sketch says where
+            # the player is by now, so the next frame can follow the last that was drawn.
+            action, latent = choose(skips, (state.previous_action, state.previous), (action, latent))
+        return super().skip(state, advanced, skips, action, latent)
 
     def advance_uncached(
         self, latents: Latents, actions: Actions, action: Action, keys: PRNGKeyArray, steps: int

@@ -28,6 +28,9 @@ from worldmodel.models.dit.sketch import LatentSketch, Sketches
 
 # The blur that tells a latent's shapes from its fine detail.
 SOFTENING = 0.75
+# The most that play keeps, from frame to frame, of what a sketch leaves out. Training's few frames allow a gain above
+# 1, and under a held key that turns a speck into a screen of noise within seconds.
+MAX_GAIN = 0.95
 
 Clip = Float[Array, "worlds time players rows columns channels"]
 Modulation = Float[Array, "worlds frames modulations"]
@@ -70,6 +73,12 @@ def noise_like(keys: PRNGKeyArray, like: Float[Array, "worlds *shape"]) -> Float
 
 def blend(start: Array, end: Array, share: Float[Array, "worlds frames"]) -> Array:
     return start + share.reshape(share.shape + (1,) * (start.ndim - 2)) * (end - start)
+
+
+def _damped(keep: Array, sharpen: Array) -> tuple[Array, Array]:
+    """The nearest gates under which both shapes and fine detail fade."""
+    shapes, detail = (jnp.clip(gain, -MAX_GAIN, MAX_GAIN) for gain in (1 + keep, 1 + keep + sharpen))
+    return shapes - 1, detail - shapes
 
 
 class Network(nnx.Module):
@@ -172,6 +181,9 @@ class Network(nnx.Module):
         answer = self.head(residual_norm(stream, update, next(modulations))[1])
         drawn, gates = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels], axis=-1)
         keep, sharpen, trust = jnp.split(gates, 3, axis=-1)
+        # Not in training, where the gates begin above the bound and would have no gradient.
+        if sketch is not None and inputs.corruption is None:
+            keep, sharpen = _damped(keep, sharpen)
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
         # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
