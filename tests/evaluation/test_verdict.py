@@ -107,3 +107,9 @@ def test_rules_and_events_that_fail_more_than_in_real_frames_are_named():
     }
     (fault,) = verdict_of(scores).faults
     assert "real frames do: deaths; walls." in fault
+
+    scores["games"] = {"one key held": {"rules": {"walls": 0.5, "floors": 0.8}, "events": {"hits": counts(7)}}}
+    scores["long_play"] = {"detail": 1, "held_detail": 3}
+    noise, rules = verdict_of(scores).faults
+    assert "Under a held key the picture turns to noise, with 300%" in noise
+    assert "real frames do: deaths; walls; floors (one key held)." in rules

@@ -61,7 +61,8 @@ class Eval(PodPlayback):
     clips: int = 32
     """Clips of 65 frames."""
     long_play: int = 2000
-    """Frames played after a minute of rest, to see whether the picture lasts. 0 leaves both out."""
+    """Frames played after a minute of rest, to see whether the picture lasts. Each key is then held for a fifth as
+    many. 0 leaves all three out."""
     features: str | None = None
     """Also measure consistency, in this network: resnet18, which is fetched once, or a file of its weights."""
     rules: str | None = None
@@ -113,6 +114,9 @@ def _evaluate(options: Eval, model: Model, program: Program) -> None:
     if options.long_play:
         print(f"After a minute of rest: {scores['long_play']['rest_psnr']:.1f} dB against the start.")
         print(f"After {options.long_play:,} frames: {scores['long_play']['detail']:.0%} of the game's edge strength.")
+        print(
+            f"With one key held: at most {scores['long_play']['held_detail']:.0%} of that of the game's busiest frame."
+        )
     print(f"The video, pictures, scores.json and rollouts.npz are in {out}")
     headline, faults = scores["verdict"].values()
     print(f"\nVerdict: {headline}", *(f"- {fault}" for fault in faults), sep="\n")

@@ -26,11 +26,16 @@ def random_keys(spec: Spec, moves: int, game: int) -> Actions:
     return held[np.cumsum(rng.random(moves) < CHANGE_CHANCE).clip(max=moves - 1)].astype(np.float32)
 
 
-def one_key_held(spec: Spec, moves: int, game: int) -> Actions:
-    """Each game holds the next, at either end of its range."""
+def single_keys(spec: Spec) -> list[Float32[np.ndarray, " controls"]]:
+    """Each control alone, at either end of its range."""
     rest = spec.action()
     keys = [np.where(one, end, rest) for end in _ends(spec)[::-1] for one in np.eye(len(rest), dtype=bool)]
-    keys = [each for each in keys if (each != rest).any()]
+    return [each for each in keys if (each != rest).any()]
+
+
+def one_key_held(spec: Spec, moves: int, game: int) -> Actions:
+    """Each game holds the next."""
+    keys = single_keys(spec)
     return np.tile(keys[game % len(keys)], (moves, spec.players, 1))
 
 

@@ -1,4 +1,4 @@
-"""`worldmodel eval`: rollouts on recorded episodes, their scores, and two tests of long play."""
+"""`worldmodel eval`: rollouts on recorded episodes, their scores, and the report."""
 
 import json
 from collections.abc import Callable
@@ -16,15 +16,16 @@ from worldmodel.engine.engine import Engine
 from worldmodel.engine.replay import replay
 from worldmodel.evaluation.action_prediction import hit_rates
 from worldmodel.evaluation.judging import Rules
+from worldmodel.evaluation.long_play import lasting
 from worldmodel.evaluation.measures import consistency, diversity, persistency
 from worldmodel.evaluation.round_trip import round_trip
 from worldmodel.evaluation.rules import kept, whole_games
-from worldmodel.evaluation.scores import SPAN, Video, by_view, edge_strength, psnr, score
+from worldmodel.evaluation.scores import SPAN, Video, by_view, score
 from worldmodel.evaluation.things import has_still_camera, score_things
 from worldmodel.evaluation.verdict import verdict
 from worldmodel.evaluation.video import write_video
 from worldmodel.layers.resnet import ResNet
-from worldmodel.pictures import comparison_sheet, contact_sheet, save_png
+from worldmodel.pictures import comparison_sheet, save_png
 from worldmodel.progress import progress_bar, say
 
 CLIP_FRAMES = 65
@@ -32,8 +33,6 @@ CLIP_FRAMES = 65
 WORLDS = 8
 SHOWN_CLIPS = 8
 SHOWN_FRAMES = [0, 2, 4, 8, 12, 16, 24, 32, 48, 64]
-REST_SECONDS = 60
-LONG_PLAY_WORLDS = 4
 
 Scores = dict[str, dict[str, Any]]
 
@@ -98,7 +97,7 @@ def evaluate(
     shown = np.s_[:SHOWN_CLIPS, SHOWN_FRAMES]
     save_png(out / "side_by_side.png", comparison_sheet(real[shown], videos["generated"][shown]))
     if long_play:
-        scores["long_play"] = _long_play(engine, actions, long_play, edge_strength(real_views), out)
+        scores["long_play"] = lasting(engine, actions, long_play, real_views, out)
     scores["verdict"] = verdict(scores)._asdict()
     (out / "scores.json").write_text(json.dumps(scores, indent=1) + "\n")
     return scores
@@ -122,31 +121,3 @@ def _table(real: np.ndarray, generated: dict[str, Video], codec: Codec, spec: Sp
             rows[name] |= score_things(views, drawn) if is_still else {}
             report(len(rows), "")
     return rows | {"clips": {"has_still_camera": is_still}}
-
-
-def _long_play(
-    engine: Engine, recorded: np.ndarray, frames: int, real_edges: float, out: epath.Path
-) -> dict[str, float]:
-    """A minute of rest from the stored starts, then `frames` frames of the recorded actions, one clip after another."""
-    resting = round(REST_SECONDS * engine.spec.fps)
-    script = recorded.reshape(-1, *recorded.shape[2:])
-    offsets = np.arange(LONG_PLAY_WORLDS) * len(script) // LONG_PLAY_WORLDS
-    state, start = engine.step(engine.reset(worlds=LONG_PLAY_WORLDS), engine.spec.action())
-    picture, rested, kept = start, start, []
-    with progress_bar("long play", resting + frames) as report:
-        for time in range(-resting, frames):
-            state, picture = engine.step(
-                state, engine.spec.action() if time < 0 else script[(offsets + time) % len(script)]
-            )
-            picture = np.asarray(picture)
-            rested = picture if time < 0 else rested
-            # Sixteen moments from the last fifth.
-            if time >= 0.8 * frames - 1 and (frames - 1 - time) % max(1, frames // 80) == 0:
-                kept.append(picture)
-            report(resting + time + 1, "")
-    ending = np.stack(kept, axis=1)
-    save_png(out / "long_play.png", contact_sheet(ending[:, ::-2][:, ::-1]))
-    return {
-        "rest_psnr": min(psnr(before, after) for before, after in zip(np.asarray(start), rested, strict=True)),
-        "detail": edge_strength(by_view(ending)) / real_edges,
-    }

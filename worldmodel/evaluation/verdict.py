@@ -62,7 +62,13 @@ def _faults(scores: Mapping[str, Row]) -> list[str]:
             "It does about as well with another clip's actions, so it hardly follows the controls. See whether "
             "worldmodel inspect finds them shifted or unused."
         )
-    return [*found, *_of_detail(model, codec, scores.get("long_play", {})), *_of_rules(scores)]
+    long_play = scores.get("long_play", {})
+    if (held := long_play.get("held_detail", 1)) > LASTING[1]:
+        found.append(
+            f"Under a held key the picture turns to noise, with {held:.0%} of the edge strength of the game's busiest "
+            "frame. See which in held_keys.png, and record some play that holds it for long."
+        )
+    return [*found, *_of_detail(model, codec, long_play), *_of_rules(scores)]
 
 
 def _of_rules(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
@@ -71,10 +77,17 @@ def _of_rules(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     def wrong(counts: Mapping[str, int]) -> float:
         return (counts["missed"] + counts["uncaused"]) / max(counts["due"], FEWEST_OCCASIONS)
 
-    kept, events = scores.get("rules", {}), scores.get("events", {})
-    lapses = {name: scores["rules_in_real_frames"][name] - kept[name] for name in kept.keys() - SUMMARIES}
-    lapses |= {name: wrong(each) - wrong(scores["events_in_real_frames"][name]) for name, each in events.items()}
-    if broken := sorted(name for name, share in lapses.items() if share > RULES):
+    def broken_in(play: Mapping[str, Any]) -> list[str]:
+        kept, events = play.get("rules", {}), play.get("events", {})
+        real, real_events = scores.get("rules_in_real_frames", {}), scores.get("events_in_real_frames", {})
+        lapses = {name: real[name] - kept[name] for name in (kept.keys() & real.keys()) - SUMMARIES}
+        lapses |= {name: wrong(events[name]) - wrong(real_events[name]) for name in events.keys() & real_events.keys()}
+        return sorted(name for name, share in lapses.items() if share > RULES)
+
+    broken = broken_in(scores)
+    for player, games in scores.get("games", {}).items():
+        broken += [f"{name} ({player})" for name in broken_in(games) if name not in broken]
+    if broken:
         yield f"It breaks these rules more often than real frames do: {'; '.join(broken)}. {MORE_TRAINING}"
 
 
