@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy
+import turret
 from flax import nnx
 
 import worldmodel as wm
@@ -80,6 +81,20 @@ def test_the_uncached_path_makes_the_same_latents_across_wraps():
         expected = uncached(latents[:, first:], actions[:, first:time], actions[:, time])
         np.testing.assert_allclose(latent, expected, atol=1e-3)
         latents = np.concatenate([latents, latent[:, None]], axis=1)
+
+
+def test_whatever_its_gates_a_sketched_picture_stays_bounded(tmp_path):
+    model = turret.model(turret.store(tmp_path, episodes=2))
+    head, channels = model.dynamics.network.head, model.dynamics.network.grid.shape[-1]
+    head.weights[...] *= 0
+    for keep, sharpen in ((0.3, 0), (0, 0.3), (-2.5, 3)):
+        cell = [0.5] * channels + [keep, sharpen, 0]
+        head.bias[...] = jnp.array([-1, *cell * turret.DIT.patch**2])
+        engine = toy.engine(model)
+        state = engine.reset()
+        for _ in range(100):
+            state, _ = engine.step(state, engine.spec.action(right=1))
+        assert np.abs(state.rows.dynamics.previous).max() < 100
 
 
 def test_resampling_is_exact_on_a_parabola():

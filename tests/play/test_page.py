@@ -295,7 +295,14 @@ def turned(tab):
     tab.page.keyboard.down("ArrowLeft")
     tab.wait_frames(15)
     tab.page.keyboard.up("ArrowLeft")
-    tab.wait_frames(10)
+
+    def has_stopped():
+        """A page that fell behind skips frame numbers, so counting them isn't enough."""
+        before = tab.picture()
+        tab.wait_frames(5)
+        return np.abs(tab.picture() - before).mean() < 1
+
+    toy.wait_until(has_stopped, 60)
     return tab.picture()
 
 

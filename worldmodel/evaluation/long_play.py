@@ -11,8 +11,8 @@ from worldmodel.progress import progress_bar
 
 REST_SECONDS = 60
 WORLDS = 4
-# So many keys are held, each for this share of long play, and looked at so many times.
-MOST_KEYS, HELD_SHARE, LOOKS = 16, 0.2, 8
+# Each key is held for this share of long play, and looked at so many times.
+HELD_SHARE, LOOKS = 0.2, 8
 
 
 def lasting(engine: Engine, recorded: np.ndarray, frames: int, real: Video, out: epath.Path) -> dict[str, float]:
@@ -51,7 +51,7 @@ def _rested_and_played(engine: Engine, recorded: np.ndarray, frames: int) -> tup
 
 def _held(engine: Engine, frames: int) -> np.ndarray:
     """For each key, a few evenly spaced moments of a world in which it is held."""
-    keys, rows = min(len(single_keys(engine.spec)), MOST_KEYS), []
+    keys, rows = len(single_keys(engine.spec)), []
     looks = np.linspace(frames, 0, LOOKS, endpoint=False).round().clip(min=1)
     with progress_bar("held keys", keys) as report:
         for first in range(0, keys, WORLDS):

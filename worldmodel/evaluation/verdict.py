@@ -77,18 +77,19 @@ def _of_rules(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     def wrong(counts: Mapping[str, int]) -> float:
         return (counts["missed"] + counts["uncaused"]) / max(counts["due"], FEWEST_OCCASIONS)
 
-    def broken_in(play: Mapping[str, Any]) -> list[str]:
-        kept, events = play.get("rules", {}), play.get("events", {})
-        real, real_events = scores.get("rules_in_real_frames", {}), scores.get("events_in_real_frames", {})
-        lapses = {name: real[name] - kept[name] for name in (kept.keys() & real.keys()) - SUMMARIES}
-        lapses |= {name: wrong(events[name]) - wrong(real_events[name]) for name in events.keys() & real_events.keys()}
-        return sorted(name for name, share in lapses.items() if share > RULES)
+    def lapsed(kept: Row) -> set[str]:
+        real = scores.get("rules_in_real_frames", {})
+        return {name for name in kept.keys() - SUMMARIES if real.get(name, 1) - kept[name] > RULES}
 
-    broken = broken_in(scores)
+    broken = lapsed(scores.get("rules", {}))
+    for name, counts in scores.get("events", {}).items():
+        if wrong(counts) - wrong(scores["events_in_real_frames"][name]) > RULES:
+            broken.add(name)
+    # These players meet too few events to tell a fault from a misreading, so only their frames count.
     for player, games in scores.get("games", {}).items():
-        broken += [f"{name} ({player})" for name in broken_in(games) if name not in broken]
+        broken |= {f"{name} ({player})" for name in lapsed(games["rules"]) - broken}
     if broken:
-        yield f"It breaks these rules more often than real frames do: {'; '.join(broken)}. {MORE_TRAINING}"
+        yield f"It breaks these rules more often than real frames do: {'; '.join(sorted(broken))}. {MORE_TRAINING}"
 
 
 def _of_things(model: Row, codec: Row) -> Iterator[str]:
