@@ -109,10 +109,11 @@ def test_rules_and_events_that_fail_more_than_in_real_frames_are_named():
     assert "real frames do: deaths; walls." in fault
 
     scores["games"] = {"one key held": {"rules": {"walls": 0.5, "floors": 0.8}, "events": {"hits": counts(30)}}}
+    scores["games"]["standing still"] = {"events": {"hits": {"due": 0, "missed": 0, "uncaused": 9}}}
     scores["long_play"] = {"detail": 1, "held_detail": 3}
     noise, rules = verdict_of(scores).faults
     assert "Under a held key the picture turns to noise, with 300%" in noise
-    assert "real frames do: deaths; floors (one key held); walls." in rules
+    assert "real frames do: deaths; floors (one key held); hits (one key held); walls." in rules
 
     alone = {name: each for name, each in scores.items() if not name.startswith(("rules", "events"))}
-    assert "do: floors (one key held); walls (one key held)." in verdict_of(alone).faults[1]
+    assert "do: floors (one key held); hits (one key held); walls (one key held)." in verdict_of(alone).faults[1]

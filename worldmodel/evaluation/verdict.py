@@ -73,21 +73,20 @@ def _faults(scores: Mapping[str, Row]) -> list[str]:
 
 def _of_rules(scores: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
     """Real frames show how often a rule's own reading fails."""
+    real, real_events = scores.get("rules_in_real_frames", {}), scores.get("events_in_real_frames", {})
 
-    def wrong(counts: Mapping[str, int]) -> float:
-        return (counts["missed"] + counts["uncaused"]) / max(counts["due"], FEWEST_OCCASIONS)
+    def broken_in(play: Mapping[str, Any], faults: tuple[str, ...]) -> set[str]:
+        def wrong(counts: Mapping[str, int] | None) -> float:
+            return sum(counts[fault] for fault in faults) / max(counts["due"], FEWEST_OCCASIONS) if counts else 0
 
-    def lapsed(kept: Row) -> set[str]:
-        real = scores.get("rules_in_real_frames", {})
-        return {name for name in kept.keys() - SUMMARIES if real.get(name, 1) - kept[name] > RULES}
+        lapses = [(name, real.get(name, 1) - share) for name, share in play.get("rules", {}).items()]
+        lapses += [(name, wrong(each) - wrong(real_events.get(name))) for name, each in play.get("events", {}).items()]
+        return {name for name, share in lapses if share > RULES} - SUMMARIES
 
-    broken = lapsed(scores.get("rules", {}))
-    for name, counts in scores.get("events", {}).items():
-        if wrong(counts) - wrong(scores["events_in_real_frames"][name]) > RULES:
-            broken.add(name)
-    # These players meet too few events to tell a fault from a misreading, so only their frames count.
+    broken = broken_in(scores, ("missed", "uncaused"))
     for player, games in scores.get("games", {}).items():
-        broken |= {f"{name} ({player})" for name in lapsed(games["rules"]) - broken}
+        # Next to nothing may be due in these, and two misread frames would then be a tenth of the occasions.
+        broken |= {f"{name} ({player})" for name in broken_in(games, ("missed",)) - broken}
     if broken:
         yield f"It breaks these rules more often than real frames do: {'; '.join(sorted(broken))}. {MORE_TRAINING}"
 
