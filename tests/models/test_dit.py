@@ -83,13 +83,14 @@ def test_the_uncached_path_makes_the_same_latents_across_wraps():
         latents = np.concatenate([latents, latent[:, None]], axis=1)
 
 
-def test_whatever_its_gates_a_sketched_picture_stays_bounded(tmp_path):
-    model = turret.model(turret.store(tmp_path, episodes=2))
+@pytest.mark.parametrize("dit", [toy.DIT, turret.DIT], ids=["plain", "sketched"])
+def test_whatever_its_gates_the_picture_does_not_diverge(tmp_path, dit):
+    model = turret.model(turret.store(tmp_path, episodes=2), dynamics=dit)
     head, channels = model.dynamics.network.head, model.dynamics.network.grid.shape[-1]
     head.weights[...] *= 0
     for keep, sharpen in ((0.3, 0), (0, 0.3), (-2.5, 3)):
         cell = [0.5] * channels + [keep, sharpen, 0]
-        head.bias[...] = jnp.array([-1, *cell * turret.DIT.patch**2])
+        head.bias[...] = jnp.array([-1, *cell * dit.patch**2])
         engine = toy.engine(model)
         state = engine.reset()
         for _ in range(100):

@@ -76,7 +76,7 @@ class Network(Ported):
     def __init__(self, dit: Any, device: str, dtype: torch.dtype) -> None:
         super().__init__(dit.network, device, dtype)
         self.config, self.grid, self.has_sketch = dit.config, dit.network.grid, dit.network.has_sketch
-        self.step_size = 0.0
+        self.step_size, self.max_gain = 0.0, dit.max_gain
         self.frequencies = as_tensor(FREQUENCIES, device)
         places, size = np.indices(self.grid.token_shape).reshape(3, -1), self.config.width // self.config.heads
         self.angles = as_tensor(rotary_angles(jax.numpy.arange(TIME_PERIOD), places[1], places[2], size), device)
@@ -140,7 +140,8 @@ class Network(Ported):
         answer = self.dense("head", _residual_norm(stream, update, modulation[:, -1])[1]).float()
         drawn, gates = answer[..., 1:].unflatten(-1, (cells, -1)).tensor_split([channels], dim=-1)
         keep, sharpen, trust = gates.split(1, dim=-1)
-        clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
+        shapes, detail = (gain.clamp(-self.max_gain, self.max_gain) for gain in (1 + keep, 1 + keep + sharpen))
+        clean = drawn + shapes * soft + detail * (moved - soft) + trust * evidence
         if sketch is None or has_changed is None:
             return clean, answer[..., 0]
         return clean + sketch, answer[..., 0].masked_fill(has_changed, 0)

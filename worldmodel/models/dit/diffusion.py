@@ -18,6 +18,10 @@ from worldmodel.models.dit.loss import clip_loss
 from worldmodel.models.dit.network import Inputs, Network, Patches, blend, noise_like
 from worldmodel.models.dit.outputs import settled
 
+# Training's few frames allow the last one to be copied with a gain above 1, and under a held key that turns a speck
+# into a screen of noise. So play has a bound. With a sketch to fall back on, it also lets errors fade.
+MAX_GAIN, MAX_GAIN_WITH_SKETCH = 1.0, 0.95
+
 
 class DiT(Cached):
     def __init__(self, config: DiTSettings, spec: Spec, latent_shape: tuple[int, ...], rngs: nnx.Rngs) -> None:
@@ -55,6 +59,7 @@ class DiT(Cached):
         noise = self.network.grid.split(noise_like(keys, previous), seq)
         actions = jnp.stack([state.previous_action, action], axis=1)[:, None]
         inputs = Inputs(noise, previous, actions, zero, zero, zero + self.step_size(steps), state.frame[:, None])
+        inputs = inputs._replace(max_gain=self.max_gain)
         if self.network.has_sketch:
             inputs = inputs._replace(sketches=self.network.sketch.of_step(actions[:, 0], state.frame))
         signals = zero + jnp.array([self.signal_at(step, steps) for step in range(steps)])
@@ -85,11 +90,16 @@ class DiT(Cached):
         clip = jnp.concatenate([latents, latents[:, -1:]], axis=1)
         actions = jnp.concatenate([actions, action[:, None]], axis=1)
         inputs = self.network.noised(clip, self.pairs(actions), signal, keys, seq, self.step_size(steps))
+        inputs = inputs._replace(max_gain=self.max_gain)
         outputs = self.network(inputs, None, seq)
         for step in range(1, steps):
             inputs = _denoised(inputs, outputs.clean, signal.at[:, -1].set(self.signal_at(step, steps)))
             outputs = self.network(inputs, None, seq)
         return settled(self.network, outputs, inputs.previous, seq)[:, -1]
+
+    @property
+    def max_gain(self) -> float:
+        return MAX_GAIN_WITH_SKETCH if self.network.has_sketch else MAX_GAIN
 
     def signal_at(self, step: int, steps: int) -> float:
         """The share of signal in the input of one of the sampler's passes."""

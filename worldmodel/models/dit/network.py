@@ -28,9 +28,6 @@ from worldmodel.models.dit.sketch import LatentSketch, Sketches
 
 # The blur that tells a latent's shapes from its fine detail.
 SOFTENING = 0.75
-# The most that play keeps, from frame to frame, of what a sketch leaves out. Training's few frames allow a gain above
-# 1, and under a held key that turns a speck into a screen of noise within seconds.
-MAX_GAIN = 0.95
 
 Clip = Float[Array, "worlds time players rows columns channels"]
 Modulation = Float[Array, "worlds frames modulations"]
@@ -53,6 +50,8 @@ class Inputs(NamedTuple):
     corruption: Corruption | None = None
     """What training does to `previous`."""
     sketches: Sketches | None = None
+    max_gain: float | None = None
+    """Of the copy of `previous`. Training has none, since the gates begin at the bound and would have no gradient."""
 
 
 class Outputs(NamedTuple):
@@ -75,9 +74,9 @@ def blend(start: Array, end: Array, share: Float[Array, "worlds frames"]) -> Arr
     return start + share.reshape(share.shape + (1,) * (start.ndim - 2)) * (end - start)
 
 
-def _damped(keep: Array, sharpen: Array) -> tuple[Array, Array]:
-    """The nearest gates under which both shapes and fine detail fade."""
-    shapes, detail = (jnp.clip(gain, -MAX_GAIN, MAX_GAIN) for gain in (1 + keep, 1 + keep + sharpen))
+def _bounded(keep: Array, sharpen: Array, most: float) -> tuple[Array, Array]:
+    """The nearest gates under which neither shapes nor fine detail have a gain above `most`."""
+    shapes, detail = (jnp.clip(gain, -most, most) for gain in (1 + keep, 1 + keep + sharpen))
     return shapes - 1, detail - shapes
 
 
@@ -181,9 +180,8 @@ class Network(nnx.Module):
         answer = self.head(residual_norm(stream, update, next(modulations))[1])
         drawn, gates = jnp.split(answer[..., 1:].reshape(*tokens, cells, -1), [channels], axis=-1)
         keep, sharpen, trust = jnp.split(gates, 3, axis=-1)
-        # Not in training, where the gates begin above the bound and would have no gradient.
-        if sketch is not None and inputs.corruption is None:
-            keep, sharpen = _damped(keep, sharpen)
+        if inputs.max_gain is not None:
+            keep, sharpen = _bounded(keep, sharpen, inputs.max_gain)
         # The picture is the moved copy with corrections, so fine detail need not squeeze through the stream.
         # That detail has a gate of its own, since resampling wears it down faster than the shapes under it.
         clean = drawn + (1 + keep) * moved + sharpen * (moved - soft) + trust * evidence
