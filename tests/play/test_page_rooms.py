@@ -103,8 +103,7 @@ def test_two_browsers_share_a_world_that_outlives_its_server(browser, start_echo
             expect(page.locator("#notice")).to_be_hidden()
         # The keys are still down, and each has its seat back.
         toy.wait_until(lambda: both_see_both() and seen(host, 0)[2] > before, 60)
-        # The last snapshot may be a little newer than the last frame that was drawn.
-        assert -0.5 * echo.SPEC.fps <= before - min(numbers) <= 2 * echo.SPEC.fps
+        assert 0 <= before - min(numbers) <= 2 * echo.SPEC.fps
 
         for page, button in ((guest, "#watch"), (host, "#both")):
             page.click("#more")
